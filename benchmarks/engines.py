@@ -28,7 +28,7 @@ class Engine:
 
 class Tensorbus(Engine):
     modules = (
-        "tensorbus._api",
+        "tensorbus._runtime",
         "tensorbus._ops.nn",
         "tensorbus_cpu._jit.task",
         "tensorbus_gna_sim",

@@ -18,10 +18,10 @@ from tensorbus._data.labels import LabelFile
 from tensorbus._frontends import builtin_front_ends, read_model
 from tensorbus._graph import ModelGraph
 from tensorbus._ops import builtin_operators
-from tensorbus._runtime import TensorSpec
 from tensorbus._schema import parse
 from tensorbus._serve.protocol import read_request
 from tensorbus._simplify import simplify
+from tensorbus._tensors import TensorSpec
 from tensorbus_ascend_sim import read_om
 
 _SPECS = [

@@ -25,9 +25,9 @@ from tensorbus.errors import (
 )
 
 if TYPE_CHECKING:
-    from tensorbus._api import Runtime, load
     from tensorbus._graph import ModelGraph
-    from tensorbus._runtime import Model, State
+    from tensorbus._model import Model, State
+    from tensorbus._runtime import Runtime, load
     from tensorbus._tools.evaluation import read_results
 
 __version__ = "0.1.0"
@@ -59,11 +59,11 @@ __all__ = [
 
 # onnx-ir takes most of a second to import, so whatever needs it is loaded on first use.
 _LAZY = {
-    "Model": "_runtime",
+    "Model": "_model",
     "ModelGraph": "_graph",
-    "Runtime": "_api",
-    "State": "_runtime",
-    "load": "_api",
+    "Runtime": "_runtime",
+    "State": "_model",
+    "load": "_runtime",
     "read_results": "_tools.evaluation",
 }
 

@@ -13,11 +13,11 @@ import numpy as np
 import onnx
 from onnx.backend.base import Backend, BackendRep, namedtupledict
 
-from tensorbus._api import load
+from tensorbus._runtime import load
 from tensorbus.errors import ConfigError, InputError, name_list
 
 if TYPE_CHECKING:
-    from tensorbus._runtime import Model
+    from tensorbus._model import Model
 
 __all__ = [
     "PreparedModel",

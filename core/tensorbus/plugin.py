@@ -16,25 +16,17 @@ from tensorbus._contract import (
     Host,
     HostFunction,
     Launch,
-    Lifetime,
     Memory,
     MemoryRegion,
     ModelSource,
-    NumpyDevice,
-    NumpyTask,
     Offer,
     Plan,
     Refusal,
     Session,
-    SimulatedMemory,
     Step,
     Task,
-    TaskWrapper,
     Tolerance,
-    aligned_bytes,
-    fold_batch_norm,
     hookimpl,
-    plan_memory,
 )
 from tensorbus._graph import (
     Array,
@@ -73,6 +65,16 @@ from tensorbus._ops import (
     operation,
     reference_operator,
 )
+from tensorbus._plugin_kit import (
+    Lifetime,
+    NumpyDevice,
+    NumpyTask,
+    SimulatedMemory,
+    TaskWrapper,
+    aligned_bytes,
+    fold_batch_norm,
+    plan_memory,
+)
 from tensorbus._schema import parse as parse_options
 from tensorbus.errors import (
     ConfigError,
@@ -88,9 +90,9 @@ from tensorbus.errors import (
 )
 
 if TYPE_CHECKING:
-    from tensorbus._api import Runtime
     from tensorbus._frontends.onnx.packing import pack_graph, unpack_graph
-    from tensorbus._runtime import Model
+    from tensorbus._model import Model
+    from tensorbus._runtime import Runtime
 
 __all__ = [
     "API_VERSION",
@@ -176,8 +178,8 @@ __all__ = [
 
 # For plugins that bring a model format or a tool. These layers lie above this one, so they load on first use.
 _LAZY = {
-    "Model": "_runtime",
-    "Runtime": "_api",
+    "Model": "_model",
+    "Runtime": "_runtime",
     "pack_graph": "_frontends.onnx.packing",
     "unpack_graph": "_frontends.onnx.packing",
 }

@@ -10,7 +10,7 @@ import pytest
 
 import tensorbus
 from tensorbus import DeviceTimeoutError, FallbackWarning
-from tensorbus._executor import watch
+from tensorbus._device import timeouts as watch
 from tensorbus.testing import inject_fault
 from tests.executor.models import (
     DIGITS,

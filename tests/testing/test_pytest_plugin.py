@@ -24,7 +24,7 @@ import sys
 
 def test_modules():
     assert "tensorbus.testing._pytest_plugin" in sys.modules
-    assert not {"numpy", "onnx", "onnx_ir", "llvmlite", "tensorbus._api"} & set(sys.modules)
+    assert not {"numpy", "onnx", "onnx_ir", "llvmlite", "tensorbus._runtime"} & set(sys.modules)
 """
     done, outcomes = run_pytest(tmp_path, source)
     assert outcomes == {"test_modules": "PASSED"}, done.stdout

@@ -10,9 +10,9 @@ from rich.console import RenderableType
 from tensorbus._cli.messages import byte_size, count, counts
 from tensorbus._cli.terminal import table, text
 from tensorbus._graph import format_shape
+from tensorbus._model import MemoryUse
 from tensorbus._placement import StageRecord
-from tensorbus._runtime import TensorSpec
-from tensorbus._runtime.usage import MemoryUse
+from tensorbus._tensors import TensorSpec
 from tensorbus._tools.explain import Explanation, NodeGroup, tally
 from tensorbus.errors import name_list
 

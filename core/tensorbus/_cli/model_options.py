@@ -91,8 +91,8 @@ def read_settings(target: str, **flags: Any) -> Settings:
 @contextlib.contextmanager
 def open_workload(target: str, **flags: Any) -> Iterator[Workload]:
     """The model and inputs that the command line names, in a runtime of their own."""
-    from tensorbus._api import Runtime
     from tensorbus._config import Workload
+    from tensorbus._runtime import Runtime
 
     settings = read_settings(target, **flags)
     with Runtime() as runtime:

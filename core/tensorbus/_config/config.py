@@ -17,7 +17,7 @@ from tensorbus._config.names import DeviceList, Location, device_name
 from tensorbus._config.serving import ServeSettings
 from tensorbus._config.tensor_types import Sizes
 from tensorbus._config.yaml_text import read_yaml
-from tensorbus._runtime import LoadOptions
+from tensorbus._model import LoadOptions
 from tensorbus._schema import KeyPath, normal_key, parse
 from tensorbus.errors import ConfigError
 

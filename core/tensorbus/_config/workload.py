@@ -14,8 +14,8 @@ from tensorbus._config.random_inputs import guess_shapes, guess_source
 from tensorbus._config.tensor_types import Wanted
 from tensorbus._data import DataSet, DataSettings, Feeder, dims_of, filled_batch
 from tensorbus._graph import Array, ModelGraph, format_shape
+from tensorbus._model import LoadOptions, Model
 from tensorbus._registry import HOST
-from tensorbus._runtime import LoadOptions, Model
 from tensorbus._schema import parse
 from tensorbus.errors import ConfigError, ExecutionError, InputError, ModelError
 

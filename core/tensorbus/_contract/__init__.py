@@ -4,10 +4,7 @@ from tensorbus._contract.calibration import Calibration
 from tensorbus._contract.device import Device, NoOptions, Offer, Tolerance
 from tensorbus._contract.front_end import FrontEnd, ModelSource
 from tensorbus._contract.hooks import API_VERSION, hookimpl
-from tensorbus._contract.memory import Buffer, Memory, SimulatedMemory, aligned_bytes, out_of_memory
-from tensorbus._contract.memory_plan import Lifetime, plan_memory
-from tensorbus._contract.numpy_device import NumpyDevice, NumpyTask
-from tensorbus._contract.passes import fold_batch_norm
+from tensorbus._contract.memory import Buffer, Memory
 from tensorbus._contract.session import Host, HostFunction, Session
 from tensorbus._contract.task import (
     Binding,
@@ -18,7 +15,6 @@ from tensorbus._contract.task import (
     Refusal,
     Step,
     Task,
-    TaskWrapper,
 )
 
 __all__ = [
@@ -32,25 +28,16 @@ __all__ = [
     "Host",
     "HostFunction",
     "Launch",
-    "Lifetime",
     "Memory",
     "MemoryRegion",
     "ModelSource",
     "NoOptions",
-    "NumpyDevice",
-    "NumpyTask",
     "Offer",
     "Plan",
     "Refusal",
     "Session",
-    "SimulatedMemory",
     "Step",
     "Task",
-    "TaskWrapper",
     "Tolerance",
-    "aligned_bytes",
-    "fold_batch_norm",
     "hookimpl",
-    "out_of_memory",
-    "plan_memory",
 ]

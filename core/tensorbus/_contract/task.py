@@ -146,29 +146,3 @@ class Task(ABC):
 
     def close(self) -> None:  # noqa: B027
         """Give back what the task holds. The core frees what it allocated through the session."""
-
-
-class TaskWrapper(Task):
-    """A base for `tensorbus_wrap_task`: override `launch`. The core closes the wrapped task itself."""
-
-    def __init__(self, task: Task) -> None:
-        self.task = task
-
-    def bind(self, binding: Binding) -> Plan:
-        return _WrappedPlan(self, self.task.bind(binding))
-
-    def launch(self, plan: Plan, inputs: Sequence[Any], launch: Launch) -> Sequence[Any]:
-        """Run a plan of the wrapped task."""
-        return plan.launch(inputs, launch)
-
-
-class _WrappedPlan(Plan):
-    def __init__(self, wrapper: TaskWrapper, plan: Plan) -> None:
-        self._wrapper = wrapper
-        self._plan = plan
-        self.workspace_bytes = plan.workspace_bytes
-        self.steps = plan.steps
-        self.memory_map = plan.memory_map
-
-    def launch(self, inputs: Sequence[Any], launch: Launch) -> Sequence[Any]:
-        return self._wrapper.launch(self._plan, inputs, launch)

@@ -11,12 +11,11 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 import onnx_ir as ir
 
 from tensorbus._contract import Offer, Refusal
-from tensorbus._executor.binder import Binder
-from tensorbus._executor.call import Call
-from tensorbus._executor.control import CONTROL
-from tensorbus._executor.heap import Heap
+from tensorbus._device import DeviceSession, Heap
+from tensorbus._executor.control_flow import CONTROL
+from tensorbus._executor.known_subgraph import Call
 from tensorbus._executor.program import Instruction, Program, ShapeValues
-from tensorbus._executor.session import DeviceSession
+from tensorbus._executor.shape_binding import Binder
 from tensorbus._graph import Subgraph, is_constant, origins_of
 from tensorbus._placement import Candidate, Flow, Placement, Reasons, Role, Stage, bar, place
 from tensorbus.errors import FallbackWarning, name_list

@@ -7,10 +7,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from tensorbus._contract import Plan
-from tensorbus._executor.faults import corrupted, strike
-from tensorbus._executor.run import Run
-from tensorbus._executor.session import DeviceSession
-from tensorbus._executor.watch import check_timeout, this_thread, visiting
+from tensorbus._device import DeviceSession, check_timeout, corrupted, strike, this_thread, visiting
+from tensorbus._executor.request import Run
 
 
 def guarded_launch(

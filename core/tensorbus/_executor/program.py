@@ -9,11 +9,11 @@ from typing import Any, TypeVar
 
 import onnx_ir as ir
 
-from tensorbus._executor.binder import Binder
-from tensorbus._executor.heap import frozen
-from tensorbus._executor.run import Run
+from tensorbus._executor.request import Run
+from tensorbus._executor.shape_binding import Binder
 from tensorbus._graph import constant
 from tensorbus._placement import StageRecord
+from tensorbus._tensors import frozen
 
 PLANS_KEPT = 64
 

@@ -9,7 +9,8 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from tensorbus._runtime import CATEGORIES, DumpOptions, Environment, Model, Profile, Trace
+from tensorbus._model import Environment, Model
+from tensorbus._observers import CATEGORIES, DumpOptions, Profile, Trace
 from tensorbus._schema import parse_value
 from tensorbus.errors import ConfigError, InvalidParameterError, TensorbusWarning, did_you_mean
 

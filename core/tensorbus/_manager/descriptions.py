@@ -10,8 +10,9 @@ import onnx_ir as ir
 
 from tensorbus._contract import Device
 from tensorbus._graph import DType, ModelGraph, bodies, info
+from tensorbus._model import Model
 from tensorbus._placement import all_stages
-from tensorbus._runtime import Model, TensorSpec
+from tensorbus._tensors import TensorSpec
 
 
 @dataclass(frozen=True)

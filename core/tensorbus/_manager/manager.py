@@ -17,7 +17,7 @@ from tensorbus._graph import Array, ModelGraph
 from tensorbus._manager.commands import Observation, pairs
 from tensorbus._manager.descriptions import ModelInfo, Source, TensorDescription, has_unknown_shape
 from tensorbus._manager.requests import Outputs, Request, RequestQueue, on_worker_thread
-from tensorbus._runtime import Environment, Model, State
+from tensorbus._model import Environment, Model, State
 from tensorbus._schema import parse
 from tensorbus._simplify import simplify
 from tensorbus.errors import InvalidParameterError, did_you_mean

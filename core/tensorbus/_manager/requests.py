@@ -12,7 +12,8 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
 from tensorbus._graph import Array
-from tensorbus._runtime import Model, State, in_order
+from tensorbus._model import Model, State
+from tensorbus._tensors import in_order
 from tensorbus.errors import InvalidParameterError, QueueFullError
 
 Outputs = dict[str, Array]

@@ -13,8 +13,9 @@ import numpy as np
 
 from tensorbus._config import ServeSettings
 from tensorbus._graph import Array
-from tensorbus._runtime import Model, not_by_sample
+from tensorbus._model import Model
 from tensorbus._schema import setting_error
+from tensorbus._tensors import not_by_sample
 from tensorbus.errors import ExecutionError, InputError
 
 Tensors = dict[str, Array]

@@ -10,9 +10,9 @@ from typing import Any, TypeVar
 import numpy as np
 
 from tensorbus._graph import Array
-from tensorbus._runtime import TensorSpec
 from tensorbus._serve import tensors
 from tensorbus._serve.refusal import HttpError
+from tensorbus._tensors import TensorSpec
 from tensorbus.errors import InputError, did_you_mean, name_list
 
 HEADER_LENGTH = "inference-header-content-length"

@@ -7,14 +7,15 @@ import contextlib
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
-from tensorbus._api import Runtime
 from tensorbus._config import Reporter, Settings, Workload
-from tensorbus._runtime import State, in_order
+from tensorbus._model import State
+from tensorbus._runtime import Runtime
 from tensorbus._serve.batching import Batcher, Tensors, check_batchable
 from tensorbus._serve.metrics import Metrics
 from tensorbus._serve.protocol import Inference
 from tensorbus._serve.refusal import HttpError
 from tensorbus._serve.sequences import Sequences
+from tensorbus._tensors import in_order
 from tensorbus.errors import ConfigError, InvalidParameterError, QueueFullError, did_you_mean
 
 

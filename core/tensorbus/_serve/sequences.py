@@ -5,7 +5,7 @@ from __future__ import annotations
 import time
 
 from tensorbus._config import ServeSettings
-from tensorbus._runtime import Model, State
+from tensorbus._model import Model, State
 from tensorbus._serve.protocol import Inference
 from tensorbus.errors import InputError, QueueFullError
 

@@ -10,8 +10,8 @@ from collections.abc import Callable, Sequence
 
 import uvicorn
 
-from tensorbus._api import Runtime
 from tensorbus._config import Reporter, Settings
+from tensorbus._runtime import Runtime
 from tensorbus._serve.app import make_app
 from tensorbus._serve.gate import Gate
 from tensorbus._serve.repository import Repository

@@ -12,7 +12,7 @@ import ml_dtypes
 import numpy as np
 
 from tensorbus._graph import Array, DType
-from tensorbus._runtime import TensorSpec
+from tensorbus._tensors import TensorSpec
 from tensorbus.errors import InputError
 
 DATATYPES: dict[str, DType] = {

@@ -17,7 +17,7 @@ import numpy as np
 
 from tensorbus._config import Reporter, Workload
 from tensorbus._graph import Array
-from tensorbus._runtime import in_order
+from tensorbus._tensors import in_order
 from tensorbus._tools.compare import relative_error
 
 Call = Callable[[], Sequence[Any]]

@@ -8,9 +8,10 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from tensorbus._model import Model
+from tensorbus._observers import Meter
 from tensorbus._placement import PlacementRecord, StageRecord, all_stages
-from tensorbus._runtime import Model, TensorSpec
-from tensorbus._tools.meter import Meter
+from tensorbus._tensors import TensorSpec
 
 _HOST_MEMORY = "host"
 

@@ -8,10 +8,10 @@ import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from tensorbus._api import Runtime
 from tensorbus._config import DeviceList, Reporter, Settings, WithoutNotes, Workload
 from tensorbus._placement import Pin
 from tensorbus._registry import HOST
+from tensorbus._runtime import Runtime
 from tensorbus._tools.compare import Comparison, compare, output_errors
 from tensorbus.errors import PlacementError
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from tensorbus._config import Workload
-from tensorbus._runtime import Profile, Trace
+from tensorbus._observers import Profile, Trace
 
 
 @dataclass

@@ -6,7 +6,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from tensorbus._executor import ArmedFault
+    from tensorbus._device import ArmedFault
     from tensorbus.testing._injection import inject_fault
     from tensorbus.testing._mock import MockCall, MockDevice
     from tensorbus.testing._sandbox import Sandbox

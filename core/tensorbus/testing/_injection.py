@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
-from tensorbus._api import Runtime
-from tensorbus._executor import ArmedFault, Effect, Fault, Site
-from tensorbus._runtime import Model
+from tensorbus._device import ArmedFault, Effect, Fault, Site
+from tensorbus._model import Model
+from tensorbus._runtime import Runtime
 from tensorbus._schema import parse
 from tensorbus.errors import InvalidParameterError
 

@@ -10,9 +10,10 @@ from typing import Any, TypeAlias, cast
 
 import onnx_ir as ir
 
-from tensorbus._contract import Device, Offer, Refusal, Session, SimulatedMemory, Task
-from tensorbus._executor import ArmedFault, DeviceSession, Effect, Port, Site
+from tensorbus._contract import Device, Offer, Refusal, Session, Task
+from tensorbus._device import ArmedFault, DeviceSession, Effect, Port, Site
 from tensorbus._graph import Array, Subgraph, match_chain, op_name
+from tensorbus._plugin_kit import SimulatedMemory
 from tensorbus.errors import InvalidParameterError, did_you_mean, name_list
 from tensorbus.testing._injection import unarmed
 from tensorbus.testing._mock_task import MockTask

@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tensorbus._contract import Binding, Launch, NumpyTask, Plan, Session, SimulatedMemory, Task
-from tensorbus._executor.taps import LaunchProxy
+from tensorbus._contract import Binding, Launch, Plan, Session, Task
 from tensorbus._graph import Array, Subgraph, TensorInfo, constant
+from tensorbus._plugin_kit import LaunchProxy, NumpyTask, SimulatedMemory
 from tensorbus.errors import InvalidParameterError, did_you_mean
 
 if TYPE_CHECKING:

@@ -7,10 +7,10 @@ import functools
 from typing import Any, Self
 from unittest import mock
 
-from tensorbus._api import Runtime
-from tensorbus._contract import SimulatedMemory
-from tensorbus._executor import ArmedFault, Effect, Site
+from tensorbus._device import ArmedFault, Effect, Site
+from tensorbus._plugin_kit import SimulatedMemory
 from tensorbus._registry import device_label
+from tensorbus._runtime import Runtime
 from tensorbus.errors import ConfigError, InvalidParameterError
 from tensorbus.testing._injection import unarmed
 from tensorbus.testing._mock import MockDevice

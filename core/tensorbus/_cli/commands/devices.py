@@ -21,8 +21,8 @@ def devices(as_json: bool) -> None:
 
     A plugin that cannot be loaded is named, with its distribution and its error.
     """
-    from tensorbus._api import Runtime
     from tensorbus._cli.terminal import show, spinner
+    from tensorbus._runtime import Runtime
 
     with Runtime() as runtime, spinner("Checking the devices"):
         found = [_device(runtime, label) for label in runtime.devices]

@@ -25,8 +25,8 @@ def explain(as_json: bool, in_full: bool, **flags: Any) -> None:
     """
     from tensorbus._cli.explanation import explanation_parts
     from tensorbus._cli.terminal import show
+    from tensorbus._observers import Meter
     from tensorbus._tools.explain import Explanation
-    from tensorbus._tools.meter import Meter
 
     with open_workload(**flags) as workload:
         workload.runtime.register(meter := Meter())

@@ -37,7 +37,7 @@ def profile(
     On a simulator, the measured time is the cost of simulating; the chip's time is the estimated one.
     """
     from tensorbus._cli.terminal import show
-    from tensorbus._tools.meter import Meter
+    from tensorbus._observers import Meter
     from tensorbus._tools.profile import profile as measure
 
     with open_workload(**{**flags, "profile": trace or flags["profile"]}) as workload:

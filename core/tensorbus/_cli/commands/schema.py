@@ -8,8 +8,8 @@ import click
 @click.command()
 def schema() -> None:
     """Print the JSON Schema of configs, with the installed devices' options, for editors."""
-    from tensorbus._api import Runtime
     from tensorbus._config import Config
+    from tensorbus._runtime import Runtime
     from tensorbus._schema import json_schema
 
     document = json_schema(Config)

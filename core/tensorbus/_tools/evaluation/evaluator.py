@@ -13,16 +13,16 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from tensorbus._api import Runtime
 from tensorbus._config import Settings, Workload
 from tensorbus._data import DataSettings, Feeder, Item, Sample, dims_of
 from tensorbus._graph import Array
+from tensorbus._observers import Meter
 from tensorbus._registry import HOST
+from tensorbus._runtime import Runtime
 from tensorbus._schema import setting_error
 from tensorbus._tools.evaluation.batching import BadSample, Batcher
 from tensorbus._tools.evaluation.records import Cost, Result
 from tensorbus._tools.evaluation.scoring import Outputs, Scorer
-from tensorbus._tools.meter import Meter
 from tensorbus.errors import ExecutionError, InputError, TensorbusWarning
 
 _TIMES_KEPT = 256

@@ -9,7 +9,7 @@ from typing import Protocol
 
 from tensorbus._config import Config, Settings
 from tensorbus._data import DataSet, Item
-from tensorbus._runtime import safe_name
+from tensorbus._observers import safe_name
 from tensorbus._schema import setting_error
 from tensorbus._tools.evaluation.engines import Engine, LocalEngine
 from tensorbus._tools.evaluation.evaluator import Job

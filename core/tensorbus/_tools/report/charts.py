@@ -12,8 +12,8 @@ import onnx_ir as ir
 
 from tensorbus._contract import MemoryRegion
 from tensorbus._graph import reads
+from tensorbus._model import Model
 from tensorbus._placement import PlacementRecord, all_stages
-from tensorbus._runtime import Model
 from tensorbus._tools.compare import Comparison
 
 Figure = dict[str, Any]

@@ -14,15 +14,15 @@ from importlib import resources
 from pathlib import Path
 from typing import Any
 
-from tensorbus._api import Runtime
 from tensorbus._config import Reporter, Settings, WithoutNotes, Workload
+from tensorbus._observers import Meter
 from tensorbus._registry import HOST
+from tensorbus._runtime import Runtime
 from tensorbus._schema import setting_error
 from tensorbus._tools.compare import compare
 from tensorbus._tools.evaluation import Row, Verdict, sweep_table, variants
 from tensorbus._tools.explain import Explanation
 from tensorbus._tools.figures import format_figure
-from tensorbus._tools.meter import Meter
 from tensorbus._tools.profile import profile
 from tensorbus._tools.report import charts
 

@@ -11,10 +11,10 @@ from typing import Any
 import numpy as np
 import onnx
 
-from tensorbus._api import Runtime
 from tensorbus._contract import Device, Session, Tolerance
+from tensorbus._model import Model
 from tensorbus._registry import device_label
-from tensorbus._runtime import Model
+from tensorbus._runtime import Runtime
 from tensorbus._schema import normal_key, parse
 from tensorbus.errors import InvalidParameterError, PluginError
 from tensorbus.testing.conformance._case import Case, Feed

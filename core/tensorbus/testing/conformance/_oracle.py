@@ -11,10 +11,11 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 
-from tensorbus._api import Runtime
-from tensorbus._contract import Device, NumpyTask, Session, Task, Tolerance
+from tensorbus._contract import Device, Session, Task, Tolerance
 from tensorbus._graph import Array, Subgraph, info, op_name
 from tensorbus._ops import Operation, Operator, has_reference
+from tensorbus._plugin_kit import NumpyTask
+from tensorbus._runtime import Runtime
 from tensorbus.testing.conformance._case import Feed
 from tensorbus.testing.conformance._comparison import is_float, peak, room, slack
 

@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 
 from tensorbus._contract import Memory
-from tensorbus._runtime import Model
+from tensorbus._model import Model
 from tensorbus.errors import OutOfMemoryError, TensorbusError
 from tensorbus.testing.conformance._bench import Bench
 from tensorbus.testing.conformance._case import Case, Feed

@@ -9,8 +9,8 @@ import warnings
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from tensorbus._executor.port import PluginCrash
-from tensorbus._runtime import Model
+from tensorbus._device import PluginCrash
+from tensorbus._model import Model
 from tensorbus.errors import TensorbusError
 from tensorbus.testing.conformance._bench import Bench
 from tensorbus.testing.conformance._case import Case, Feed

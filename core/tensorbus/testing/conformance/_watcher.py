@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from tensorbus._contract import Buffer, Device, Launch, Plan, Session, Task, TaskWrapper, hookimpl
+from tensorbus._contract import Buffer, Device, Launch, Plan, Session, Task, hookimpl
 from tensorbus._graph import Array, Subgraph, info, op_name
+from tensorbus._plugin_kit import TaskWrapper
 from tensorbus.testing.conformance._comparison import is_float, peak
 from tensorbus.testing.conformance._ledger import JUNK
 from tensorbus.testing.conformance._outcome import INPUT_WRITTEN, OUTPUT_REUSED, Fault

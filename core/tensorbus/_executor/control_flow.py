@@ -1,0 +1,142 @@
+"""If, Loop and Scan, which the core runs over programs of their bodies."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+
+from tensorbus._device import check_timeout, to_host
+from tensorbus._executor.program import Instruction, Program
+from tensorbus._executor.request import Run
+from tensorbus._graph import Array, attributes, captured, describe, format_shape, info
+from tensorbus._placement import StageRecord
+from tensorbus.errors import ExecutionError, ModelError
+
+BuildBody = Callable[[ir.Graph, Sequence[ir.Value]], Program]
+"""Builds a body into a program that takes the body's inputs and then the given outer values."""
+
+
+class _Control(Instruction):
+    def __init__(self, node: ir.Node, build: BuildBody) -> None:
+        self._node = node
+        self._attributes = attributes(node)
+        graphs = {name: body for name, body in self._attributes.items() if isinstance(body, ir.Graph)}
+        outer = list(dict.fromkeys(value for body in graphs.values() for value in captured(body)))
+        self._bodies = {name: build(body, outer) for name, body in graphs.items()}
+        self._own = self._own_inputs()
+        self.inputs = (*self._own, *outer)
+        self.outputs = node.outputs
+
+    def _own_inputs(self) -> Sequence[ir.Value | None]:
+        return self._node.inputs
+
+    def records(self) -> list[StageRecord]:
+        bodies = {name: tuple(body.records()) for name, body in self._bodies.items()}
+        return [StageRecord(f"{self._node.op_type} {self._node.name}", "control", None, bodies=bodies)]
+
+    def _scalar(self, tensor: Any, role: str) -> Any:
+        array = to_host(tensor)
+        if array.size != 1:
+            shape = format_shape(array.shape)
+            raise ExecutionError(f"{describe(self._node)} needs one element as its {role}, not {shape}")
+        return array.item()
+
+    def _stack(self, rows: list[Array], body_output: ir.Value, axis: int = 0) -> Array:
+        try:
+            if rows:
+                return np.stack(rows, axis)
+            found = info(body_output)
+            shape = [dim if isinstance(dim, int) else 0 for dim in found.shape or ()]
+            return np.moveaxis(np.empty([0, *shape], found.dtype or np.float32), 0, axis)
+        except ValueError as error:
+            raise ExecutionError(
+                f"{describe(self._node)} cannot stack {body_output.name!r}: {error}"
+            ) from None
+
+
+class If(_Control):
+    def run(self, tensors: Sequence[Any], run: Run) -> Sequence[Any]:
+        branch = "then_branch" if self._scalar(tensors[0], "condition") else "else_branch"
+        return self._bodies[branch].run(tensors[1:], run)[: len(self.outputs)]
+
+
+class Loop(_Control):
+    def _own_inputs(self) -> Sequence[ir.Value | None]:
+        return (*self._node.inputs, None, None)[: max(len(self._node.inputs), 2)]
+
+    def run(self, tensors: Sequence[Any], run: Run) -> Sequence[Any]:
+        body = self._bodies["body"]
+        limit, condition, *carried = tensors[: len(self._own)]
+        outer = tensors[len(self._own) :]
+        scanned = body.outputs[1 + len(carried) :]
+        rows: list[list[Array]] = [[] for _ in scanned]
+        going = condition is None or bool(self._scalar(condition, "condition"))
+        for trip in itertools.count() if limit is None else range(int(self._scalar(limit, "trip count"))):
+            if not going:
+                break
+            check_timeout()
+            counters = [self._like_input(0, trip, np.int64), self._like_input(1, True, np.bool_)]
+            verdict, *results = body.run([*counters, *carried, *outer], run)
+            going = bool(self._scalar(verdict, "condition"))
+            carried = results[: len(carried)]
+            for row, result in zip(rows, results[len(carried) :], strict=True):
+                row.append(to_host(result))
+        return [*carried, *map(self._stack, rows, scanned)][: len(self.outputs)]
+
+    def _like_input(self, index: int, value: int, dtype: type) -> Array:
+        """Exporters declare the trip number and the condition as scalars or as [1]."""
+        declared = self._bodies["body"].inputs[index]
+        assert declared is not None
+        return np.full((1,) * (info(declared).rank or 0), value, dtype)
+
+
+class Scan(_Control):
+    def __init__(self, node: ir.Node, build: BuildBody) -> None:
+        if node.version is not None and node.version < 9:
+            raise ModelError(f"{describe(node)} has the batched form of opset 8, which is not supported")
+        super().__init__(node, build)
+        self._states = len(node.inputs) - self._attributes["num_scan_inputs"]
+
+    def run(self, tensors: Sequence[Any], run: Run) -> Sequence[Any]:
+        body = self._bodies["body"]
+        states, outer = tensors[: self._states], tensors[len(self._own) :]
+        sequences = [
+            self._in_order(i, to_host(t)) for i, t in enumerate(tensors[self._states : len(self._own)])
+        ]
+        lengths = sorted({len(sequence) for sequence in sequences})
+        if len(lengths) != 1:
+            raise ExecutionError(f"{describe(self._node)} scans inputs of different lengths: {lengths}")
+        scanned = body.outputs[self._states :]
+        rows: list[list[Array]] = [[] for _ in scanned]
+        for trip in range(lengths[0]):
+            results = body.run([*states, *(sequence[trip, ...] for sequence in sequences), *outer], run)
+            states = results[: self._states]
+            for row, result in zip(rows, results[self._states :], strict=True):
+                row.append(to_host(result))
+        stacked = [
+            self._stack(
+                row[::-1] if self._setting("scan_output_directions", index) else row,
+                scanned[index],
+                self._setting("scan_output_axes", index),
+            )
+            for index, row in enumerate(rows)
+        ]
+        return [*states, *stacked][: len(self.outputs)]
+
+    def _in_order(self, index: int, array: Array) -> Array:
+        try:
+            array = np.moveaxis(array, self._setting("scan_input_axes", index), 0)
+        except ValueError as error:
+            raise ExecutionError(f"{describe(self._node)} cannot scan input {index}: {error}") from None
+        return array[::-1] if self._setting("scan_input_directions", index) else array
+
+    def _setting(self, name: str, index: int) -> int:
+        values = self._attributes.get(name, ())
+        return int(values[index]) if index < len(values) else 0
+
+
+CONTROL: dict[str, Callable[[ir.Node, BuildBody], Instruction]] = {"If": If, "Loop": Loop, "Scan": Scan}

@@ -1,0 +1,130 @@
+"""The way from a graph that has been read to a model that runs."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+
+from tensorbus._device import ArmedFault, Fault, ModelContext
+from tensorbus._executor import Engine, Supervisor
+from tensorbus._graph import ModelGraph, StateTie
+from tensorbus._model.environment import Environment, Options
+from tensorbus._model.fragments import warn_if_fragmented
+from tensorbus._model.host import HostService
+from tensorbus._model.model import GLOBAL_STEP, Model
+from tensorbus._model.state import variables
+from tensorbus._observers import DumpOptions, observers_for
+from tensorbus._placement import Flow, Pin, pinned
+from tensorbus._registry import HOST
+from tensorbus._schema import mismatch, normal_key
+from tensorbus._simplify import simplify
+from tensorbus.errors import FallbackWarning, ModelError
+
+
+@dataclass(frozen=True, kw_only=True)
+class LoadOptions:
+    """The core's own options for one model: keywords of `load`, and keys of a config."""
+
+    state: dict[str, str] = field(
+        default_factory=dict, metadata={"help": "for each input that is state, the output that feeds it"}
+    )
+    dump: DumpOptions | None = field(default=None, metadata={"help": "write layers' tensors at each run"})
+    profile: Path | None = field(default=None, metadata={"help": "write a trace of all runs to this file"})
+    pin: dict[str, Pin] = field(
+        default_factory=dict, metadata={"help": "for a device, the nodes that must run there"}
+    )
+    min_subgraph_nodes: int = field(
+        default=1, metadata={"help": "smaller subgraphs go to a later device, if one takes them", "min": 0}
+    )
+    timeout: float | None = field(
+        default=None, metadata={"help": "the seconds after which a request is given up", "min": 0}
+    )
+    on_device_error: Literal["raise", "fallback"] = field(
+        default="raise", metadata={"help": "with fallback, a request is redone without a device that fails"}
+    )
+    faults: tuple[Fault, ...] = field(default=(), metadata={"help": "faults to inject into the devices"})
+
+
+def compile_model(
+    environment: Environment,
+    graph: ModelGraph,
+    devices: str | Sequence[str] | None,
+    options: Options | None,
+    shapes: Mapping[str, Sequence[int]] | None,
+    constants: Mapping[str, Any] | None,
+    settings: LoadOptions,
+) -> Model:
+    for name, given in (("options", options), ("shapes", shapes), ("constants", constants)):
+        if given is not None and not isinstance(given, Mapping):
+            raise mismatch((name,), "a mapping by name", given)
+    options = _with_defaults(options or {}, graph.options)
+    chosen = environment.choose((graph.devices or [HOST]) if devices is None else devices, options)
+    operators = environment.registry.operators
+    simple = simplify(graph, operators, shapes=shapes or {}, constants=constants or {})
+    tied = variables(
+        simple, [*graph.states, *(StateTie(name, name, out) for name, out in settings.state.items())]
+    )
+    state_inputs, state_outputs = [each.input for each in tied], [each.output for each in tied]
+    flow = Flow(
+        simple,
+        [*(value for value in simple.inputs if value not in state_inputs), *state_inputs],
+        [*(value for value in simple.outputs if value not in state_outputs), *state_outputs],
+        operators,
+    )
+    context = ModelContext(
+        name=graph.name,
+        graph=simple,
+        registry=environment.registry,
+        operators=operators,
+        variables={GLOBAL_STEP: np.zeros(1, np.int64)},
+        settings=(observed := observers_for(graph.name, simple, settings.dump, settings.profile)),
+        ties=[(each.input, each.output, each.initial) for each in tied],
+        wrappers=functools.partial(environment.registry.implementations, "tensorbus_wrap_task"),
+    )
+    host = HostService(context, functools.partial(environment.host, options))
+    barred = pinned(simple, settings.pin, [port.label for port, _ in chosen])
+    engine = Engine(context, chosen, host, min_nodes=settings.min_subgraph_nodes, barred=barred)
+    engine.after_close(host.close)
+    try:
+        for index, fault in enumerate(settings.faults):
+            ArmedFault(fault)._arm_model(engine.sessions, ("faults", index, "device"))
+        supervisor = Supervisor(engine, flow, fallback=settings.on_device_error == "fallback")
+        model = Model(context, engine, supervisor, tied, observed, settings.timeout)
+        _warn_if_unused(model, engine)
+        warn_if_fragmented(model.stages, engine.sessions, settings.min_subgraph_nodes)
+        environment.add(model)
+    except BaseException:
+        engine.close()
+        raise
+    return model
+
+
+def _with_defaults(options: Options, defaults: Mapping[str, Mapping[str, Any]]) -> Options:
+    if _names_code(defaults):
+        raise ModelError("the options inside this model name a Python function, and a model never runs code")
+    merged = {**defaults, **options}
+    for device, given in options.items():
+        if device in defaults and isinstance(given, Mapping):
+            merged[device] = {**defaults[device], **given}
+    return merged
+
+
+def _names_code(value: object) -> bool:
+    if isinstance(value, Mapping):
+        return any(normal_key(key) == "preprocess" or _names_code(item) for key, item in value.items())
+    return isinstance(value, list | tuple) and any(map(_names_code, value))
+
+
+def _warn_if_unused(model: Model, engine: Engine) -> None:
+    """A request for a device never degrades in silence."""
+    first = engine.sessions[0]
+    if len(engine.sessions) > 1 and not first.has_warned:
+        placement = model.placement
+        if placement and all(record.device != first.device_name for record in placement):
+            example = f"{placement[0].op} {placement[0].node!r} - {placement[0].reason}"
+            first.warn(f"runs none of the nodes of {model.name!r}. For example: {example}", FallbackWarning)

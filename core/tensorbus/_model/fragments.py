@@ -1,0 +1,36 @@
+"""Notice a placement whose copies and launches are likely to cost more than the device saves."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+from tensorbus._device import DeviceSession
+from tensorbus._placement import StageRecord
+
+_MANY = 24
+_FEW_NODES = 3
+
+
+def warn_if_fragmented(
+    stages: Sequence[StageRecord], sessions: Sequence[DeviceSession], min_nodes: int
+) -> None:
+    """The last device has nowhere to pass work to, and whoever set `min_subgraph_nodes` has chosen."""
+    if min_nodes != 1:
+        return
+    for session in sessions[:-1]:
+        sizes = [len(stage.nodes) for stage in _known(stages) if stage.device == session.device_name]
+        tiny = sum(size <= _FEW_NODES for size in sizes)
+        if tiny >= _MANY and 2 * tiny > len(sizes):
+            session.warn(
+                f"{tiny} of its {len(sizes)} subgraphs have at most {_FEW_NODES} nodes, so launches and "
+                f"copies may cost more than it saves. min_subgraph_nodes: {_FEW_NODES + 1} moves them to a "
+                "later device."
+            )
+
+
+def _known(stages: Sequence[StageRecord]) -> Iterator[StageRecord]:
+    for stage in stages:
+        if stage.kind == "known":
+            yield stage
+        for body in stage.bodies.values():
+            yield from _known(body)

@@ -1,0 +1,104 @@
+"""The host's services to other devices."""
+
+from __future__ import annotations
+
+import dataclasses
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import onnx
+import onnx_ir as ir
+
+from tensorbus._contract import Calibration, Host, HostFunction, Task
+from tensorbus._device import ModelContext, Port, own
+from tensorbus._executor import Engine, Program
+from tensorbus._graph import Array, ModelGraph, Subgraph, info
+from tensorbus._model.calibration import RangeFinder, run_samples
+from tensorbus._placement import Flow
+from tensorbus._simplify import simplify
+from tensorbus.errors import InvalidParameterError
+
+
+class HostService(Host):
+    """Opens the host device, with a session of its own, when a device first asks for it."""
+
+    def __init__(self, context: ModelContext, host_device: Callable[[], tuple[Port, Any]]) -> None:
+        self._context = context
+        self._host_device = host_device
+        self._engine: Engine | None = None
+        self._ranges: dict[Calibration, Mapping[str, tuple[float, float]]] = {}
+        self._lock = threading.RLock()
+
+    def compile(self, graph: Subgraph | ir.Model | onnx.ModelProto) -> HostFunction:
+        operators = self._context.operators
+        if isinstance(graph, Subgraph):
+            inputs = (*graph.inputs, *graph.parameters)
+            flow = Flow(graph.nodes, inputs, graph.outputs, operators, graph.parameters)
+        else:
+            model = ir.serde.deserialize_model(graph) if isinstance(graph, onnx.ModelProto) else graph
+            simple = simplify(ModelGraph(model), operators)
+            flow = Flow(simple, simple.inputs, simple.outputs, operators)
+        engine = self._opened()
+        function = _Function(engine, engine.build(flow))
+        own(function.release)
+        return function
+
+    def ranges(self, calibration: Calibration) -> Mapping[str, tuple[float, float]]:
+        with self._lock:
+            if calibration not in self._ranges:
+                graph, finder = self._context.graph, RangeFinder()
+                engine = self._new_engine(finder.wrap)
+                try:
+                    flow = Flow(graph, graph.inputs, graph.outputs, self._context.operators)
+                    run_samples(engine, engine.build(flow), self._context, calibration)
+                finally:
+                    engine.close()
+                self._ranges[calibration] = finder.ranges
+            return self._ranges[calibration]
+
+    def close(self) -> None:
+        if self._engine is not None:
+            self._engine.close()
+
+    def _new_engine(self, *wrappers: Callable[..., Task]) -> Engine:
+        """Plugins' wrappers do not see this work: to them it is part of the device that asked for it."""
+        context = dataclasses.replace(self._context, wrappers=lambda: [("host", wrap) for wrap in wrappers])
+        return Engine(context, [self._host_device()], self)
+
+    def _opened(self) -> Engine:
+        with self._lock:
+            if self._engine is None:
+                self._engine = self._new_engine()
+            return self._engine
+
+
+class _Function(HostFunction):
+    def __init__(self, engine: Engine, program: Program) -> None:
+        self._engine = engine
+        self._program: Program | None = program
+        self._dtypes = [None if value is None else info(value).dtype for value in program.inputs]
+
+    def __call__(self, *inputs: Array, out: Sequence[Array] | None = None) -> list[Array]:
+        program = self._program
+        if program is None:
+            raise InvalidParameterError("this host function was released with the task that compiled it")
+        if len(inputs) != len(self._dtypes):
+            raise InvalidParameterError(
+                f"this host function takes {len(self._dtypes)} inputs, not {len(inputs)}"
+            )
+        for index, (array, dtype) in enumerate(zip(inputs, self._dtypes, strict=True)):
+            if dtype is not None and isinstance(array, np.ndarray) and array.dtype != dtype:
+                raise InvalidParameterError(
+                    f"input {index} of this host function is {dtype}, not {array.dtype}"
+                )
+        results = self._engine.execute(program, inputs)
+        if out is None:
+            return list(results)
+        for target, result in zip(out, results, strict=True):
+            np.copyto(target, result, casting="no")
+        return list(out)
+
+    def release(self) -> None:
+        self._program = None

@@ -1,0 +1,88 @@
+"""Look at tensors inside a task, on any device, without changing its results."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import onnx_ir as ir
+
+from tensorbus._contract import Binding, Launch, Plan, Refusal, Session, Step, Task
+from tensorbus._graph import Array, Claim, Subgraph
+from tensorbus._plugin_kit import LaunchProxy
+
+Observer = Callable[[Launch, dict[ir.Value, Array]], None]
+
+
+class Unheard(LaunchProxy):
+    """A variant repeats the task's work, which must not be counted twice."""
+
+    def record(self, step: Step, start_ns: int, end_ns: int) -> None:
+        pass
+
+    def count(self, step: Step, counter: str, amount: int) -> None:
+        pass
+
+
+def claim_results(subgraph: Subgraph, claim: Claim) -> list[ir.Value]:
+    """The values that leave a claim. Those inside it need never exist on the device."""
+    members = set(claim.nodes)
+    return [
+        value
+        for node in claim.nodes
+        for value in node.outputs
+        if subgraph.escapes(value) or not members.issuperset(subgraph.consumers(value))
+    ]
+
+
+class TappedTask(Task):
+    """Shows `observe` the chosen values at each launch.
+
+    Inputs and outputs are those of the real task. The others come from a variant with them as its outputs.
+    """
+
+    def __init__(
+        self, task: Task, subgraph: Subgraph, session: Session, values: Iterable[ir.Value], observe: Observer
+    ) -> None:
+        self.task = task
+        self.subgraph = subgraph
+        self.session = session
+        self.values = frozenset(values)
+        self.observe = observe
+        made = (value for node in subgraph.nodes for value in node.outputs)
+        self.inner = [value for value in made if value in self.values and not subgraph.escapes(value)]
+        self._variant = None
+        if self.inner:
+            self._variant = self._unless_refused(lambda: session.compile(subgraph.with_outputs(self.inner)))
+
+    def bind(self, binding: Binding) -> Plan:
+        plan, variant = self.task.bind(binding), self._variant
+        return _TappedPlan(self, plan, variant and self._unless_refused(lambda: variant.bind(binding)))
+
+    def _unless_refused(self, make: Callable[[], Any]) -> Any:
+        """Letting the refusal through would move the real task to another device."""
+        try:
+            return make()
+        except Refusal as refusal:
+            self.session.warn(f"cannot show the tensors inside {self.subgraph.name}: {refusal}")
+            return None
+
+
+class _TappedPlan(Plan):
+    def __init__(self, task: TappedTask, plan: Plan, variant: Plan | None) -> None:
+        self._task = task
+        self._plan = plan
+        self._variant = variant
+        self.steps = plan.steps
+        self.memory_map = plan.memory_map
+        self.workspace_bytes = max(plan.workspace_bytes, variant.workspace_bytes if variant else 0)
+
+    def launch(self, inputs: Sequence[Any], launch: Launch) -> Sequence[Any]:
+        task = self._task
+        outputs = self._plan.launch(inputs, launch)
+        tensors = dict(zip(task.subgraph.inputs, inputs, strict=True))
+        if self._variant is not None:
+            tensors.update(zip(task.inner, self._variant.launch(inputs, Unheard(launch)), strict=True))
+        tensors.update(zip(task.subgraph.outputs, outputs, strict=False))  # the call reports a wrong count
+        task.observe(launch, {value: launch.read(t) for value, t in tensors.items() if value in task.values})
+        return outputs

@@ -1,0 +1,21 @@
+"""What every plugin would otherwise write for itself. `tensorbus.plugin` is its public face."""
+
+from tensorbus._plugin_kit.memory_plan import Lifetime, plan_memory
+from tensorbus._plugin_kit.numpy_device import NumpyDevice, NumpyTask
+from tensorbus._plugin_kit.passes import fold_batch_norm
+from tensorbus._plugin_kit.simulated_memory import ALIGNMENT, SimulatedMemory, aligned_bytes, out_of_memory
+from tensorbus._plugin_kit.wrappers import LaunchProxy, TaskWrapper
+
+__all__ = [
+    "ALIGNMENT",
+    "LaunchProxy",
+    "Lifetime",
+    "NumpyDevice",
+    "NumpyTask",
+    "SimulatedMemory",
+    "TaskWrapper",
+    "aligned_bytes",
+    "fold_batch_norm",
+    "out_of_memory",
+    "plan_memory",
+]

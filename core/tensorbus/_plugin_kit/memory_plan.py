@@ -1,0 +1,77 @@
+"""Lay tensors out in one block, so that those never alive together share bytes."""
+
+from __future__ import annotations
+
+import bisect
+from collections.abc import Hashable, Mapping
+from typing import NamedTuple, TypeVar
+
+from tensorbus._plugin_kit.simulated_memory import ALIGNMENT
+
+Key = TypeVar("Key", bound=Hashable)
+
+
+class Lifetime(NamedTuple):
+    """A tensor's size, and the first and last step that use it."""
+
+    nbytes: int
+    first: int
+    last: int
+
+
+def plan_memory(tensors: Mapping[Key, Lifetime], alignment: int = ALIGNMENT) -> tuple[dict[Key, int], int]:
+    """Return each tensor's offset, and the size of the block.
+
+    Steps are replayed in order against a best-fit allocator, which is quick enough to run at each bind.
+    """
+    sizes = {key: -(-life.nbytes // alignment) * alignment for key, life in tensors.items()}
+    by_death = sorted(tensors, key=lambda key: tensors[key].last, reverse=True)
+    block = _Block()
+    offsets: dict[Key, int] = {}
+    for key in sorted(tensors, key=lambda key: (tensors[key].first, -sizes[key])):
+        while by_death and tensors[by_death[-1]].last < tensors[key].first:
+            dead = by_death.pop()
+            block.free(offsets[dead], sizes[dead])
+        offsets[key] = block.allocate(sizes[key])
+    return offsets, block.size
+
+
+class _Block:
+    def __init__(self) -> None:
+        self.size = 0
+        self._holes: list[tuple[int, int]] = []  # (size, start), sorted
+        self._end_of: dict[int, int] = {}
+        self._start_of: dict[int, int] = {}
+
+    def allocate(self, nbytes: int) -> int:
+        if not nbytes:
+            return 0
+        best = bisect.bisect_left(self._holes, (nbytes, 0))
+        if best < len(self._holes):
+            start = self._holes[best][1]
+            end = self._close_hole(start)
+            self.free(start + nbytes, end - start - nbytes)
+            return start
+        start = self._start_of.get(self.size, self.size)  # a hole at the top grows
+        if start != self.size:
+            self._close_hole(start)
+        self.size = start + nbytes
+        return start
+
+    def free(self, start: int, nbytes: int) -> None:
+        if not nbytes:
+            return
+        end = start + nbytes
+        if end in self._end_of:
+            end = self._close_hole(end)
+        if start in self._start_of:
+            start = self._start_of[start]
+            self._close_hole(start)
+        self._end_of[start], self._start_of[end] = end, start
+        bisect.insort(self._holes, (end - start, start))
+
+    def _close_hole(self, start: int) -> int:
+        end = self._end_of.pop(start)
+        del self._start_of[end]
+        del self._holes[bisect.bisect_left(self._holes, (end - start, start))]
+        return end

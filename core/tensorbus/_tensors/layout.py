@@ -1,0 +1,20 @@
+"""The layout in which host arrays are given to devices."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from tensorbus._graph import Array
+
+
+def frozen(array: Array) -> Array:
+    """A read-only view in the host's layout, of an array that many runs share."""
+    view = host_layout(array).view()
+    view.flags.writeable = False
+    return view
+
+
+def host_layout(array: Array) -> Array:
+    """The array as devices are promised it: C-contiguous and aligned."""
+    flags = array.flags
+    return array if flags.c_contiguous and flags.aligned else np.array(array, order="C")
