@@ -3,7 +3,7 @@
 from tensorbus._device.faults import ArmedFault, Effect, Fault, InjectedOutOfMemory, Site, corrupted, strike
 from tensorbus._device.heap import Allocation, Heap, heap_of, is_lost, to_host
 from tensorbus._device.session import DeviceSession, HeldTask, ModelContext, own
-from tensorbus._device.shared_device import PluginCrash, Port
+from tensorbus._device.shared_device import PluginCrash, SharedDevice
 from tensorbus._device.timeouts import (
     POLL_SECONDS,
     check_timeout,
@@ -25,7 +25,7 @@ __all__ = [
     "InjectedOutOfMemory",
     "ModelContext",
     "PluginCrash",
-    "Port",
+    "SharedDevice",
     "Site",
     "check_timeout",
     "corrupted",

@@ -25,7 +25,7 @@ from tensorbus.errors import (
 
 if TYPE_CHECKING:
     from tensorbus._device.session import DeviceSession
-    from tensorbus._device.shared_device import Port
+    from tensorbus._device.shared_device import SharedDevice
 
 Site = Literal["allocate", "copy", "compile", "launch"]
 Effect = Literal["fail", "hang", "lose", "corrupt"]
@@ -70,7 +70,7 @@ class ArmedFault:
         self.fault = fault
         self.calls = 0
         self.fired = 0
-        self._places: list[tuple[Port, DeviceSession | None]] = []
+        self._places: list[tuple[SharedDevice, DeviceSession | None]] = []
         self._disarmed = False
         self._lock = threading.Lock()
 
@@ -90,14 +90,14 @@ class ArmedFault:
     def __exit__(self, *exception: object) -> None:
         self.disarm()
 
-    def _arm(self, port: Port, session: DeviceSession | None = None) -> None:
-        """Watch the calls of one session on a device, or of all."""
+    def _arm(self, port: SharedDevice, session: DeviceSession | None = None) -> None:
+        """Deadline the calls of one session on a device, or of all."""
         if not self._disarmed:
             self._places.append((port, session))
             port.faults[self, session] = None
 
     def _arm_model(self, sessions: Sequence[DeviceSession], path: Sequence[str | int] = ("device",)) -> None:
-        """Watch one model's calls. Raises `ConfigError` if it lacks the device."""
+        """Deadline one model's calls. Raises `ConfigError` if it lacks the device."""
         by_name = {session.device_name.lower(): session for session in sessions}
         name = self.fault.device
         session = by_name.get(name.strip().lower().removesuffix(":0"))

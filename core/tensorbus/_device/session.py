@@ -18,7 +18,7 @@ import onnx_ir as ir
 from tensorbus._contract import Host, Offer, Session, Task
 from tensorbus._device.faults import strike
 from tensorbus._device.heap import Heap
-from tensorbus._device.shared_device import Port
+from tensorbus._device.shared_device import SharedDevice
 from tensorbus._graph import Array, DType, Subgraph, origins_of
 from tensorbus._ops import Operators
 from tensorbus._registry import Registry
@@ -106,7 +106,7 @@ class DeviceSession(Session):
         closing: its model is being closed.
     """
 
-    def __init__(self, port: Port, options: Any, context: ModelContext, host: Host) -> None:
+    def __init__(self, port: SharedDevice, options: Any, context: ModelContext, host: Host) -> None:
         self.port = port
         self.device = port.device
         self.device_name = port.label

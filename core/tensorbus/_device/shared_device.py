@@ -12,7 +12,7 @@ from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Any, NoReturn, Protocol
 
 from tensorbus._contract import Device, Memory
-from tensorbus._device.timeouts import Watch, in_background, this_thread, visiting
+from tensorbus._device.timeouts import Deadline, in_background, this_thread, visiting
 from tensorbus._plugin_kit import out_of_memory
 from tensorbus._registry import device_label
 from tensorbus.errors import DeviceError, DeviceLostError, OutOfMemoryError, TensorbusError
@@ -23,10 +23,10 @@ if TYPE_CHECKING:
 
 
 class LossListener(Protocol):
-    def lose(self, port: Port) -> None: ...
+    def lose(self, port: SharedDevice) -> None: ...
 
 
-class Port:
+class SharedDevice:
     """A device as all the models of one runtime share it.
 
     Attributes:
@@ -47,7 +47,7 @@ class Port:
         elif device.concurrency is not None:
             self.launch_lock = threading.BoundedSemaphore(device.concurrency)
         self.faults: dict[tuple[ArmedFault, DeviceSession | None], None] = {}
-        self.watches: set[Watch] = set()
+        self.watches: set[Deadline] = set()
         self.engines: list[weakref.ref[LossListener]] = []
         self._used: Counter[int] = Counter()
         self._accounts = threading.RLock()
@@ -126,7 +126,7 @@ class _Call:
 
     __slots__ = ("_nodes", "_port")
 
-    def __init__(self, port: Port, nodes: Sequence[str]) -> None:
+    def __init__(self, port: SharedDevice, nodes: Sequence[str]) -> None:
         self._port = port
         self._nodes = nodes
 

@@ -17,7 +17,7 @@ from typing import TYPE_CHECKING, TypeVar
 from tensorbus.errors import DeviceTimeoutError
 
 if TYPE_CHECKING:
-    from tensorbus._device.shared_device import Port
+    from tensorbus._device.shared_device import SharedDevice
 
 POLL_SECONDS = 0.001
 
@@ -28,7 +28,7 @@ Result = TypeVar("Result")
 
 
 class _ThisThread(threading.local):
-    watch: Watch | None = None
+    watch: Deadline | None = None
     nodes: Sequence[str] = ()
     may_block = False
 
@@ -36,7 +36,7 @@ class _ThisThread(threading.local):
 this_thread = _ThisThread()
 
 
-class Watch:
+class Deadline:
     """Follows one request through the devices.
 
     Attributes:
@@ -44,11 +44,11 @@ class Watch:
         inside: the calls that it is in now, outermost first.
     """
 
-    def __init__(self, seconds: float, first: Port) -> None:
+    def __init__(self, seconds: float, first: SharedDevice) -> None:
         self.abandoned_at: float | None = None
-        self.inside: list[Port] = []
+        self.inside: list[SharedDevice] = []
         self._seconds = seconds
-        self._latest: tuple[Port, Sequence[str]] = (first, ())
+        self._latest: tuple[SharedDevice, Sequence[str]] = (first, ())
 
     def check(self) -> None:
         if self.abandoned_at is not None:
@@ -60,7 +60,7 @@ class Watch:
         error.device, error.nodes = port.label, tuple(nodes)
         return error
 
-    def approach(self, port: Port, nodes: Sequence[str]) -> None:
+    def approach(self, port: SharedDevice, nodes: Sequence[str]) -> None:
         """Wait for a stuck device where the wait can end, so that threads do not pile up on its lock."""
         self.check()
         if not self.inside:
@@ -69,14 +69,14 @@ class Watch:
                 time.sleep(POLL_SECONDS)
                 self.check()
 
-    def enter(self, port: Port, nodes: Sequence[str]) -> None:
+    def enter(self, port: SharedDevice, nodes: Sequence[str]) -> None:
         if not self.inside and (nodes or port is not self._latest[0]):
             self._latest = (port, nodes)
         self.inside.append(port)
 
 
 @contextlib.contextmanager
-def visiting(port: Port, nodes: Sequence[str]) -> Iterator[None]:
+def visiting(port: SharedDevice, nodes: Sequence[str]) -> Iterator[None]:
     """Note that this thread is in a device, or waiting for it, for faults and timeouts to name."""
     watch, outer = this_thread.watch, this_thread.nodes
     this_thread.nodes = outer or nodes
@@ -97,13 +97,13 @@ def check_timeout() -> None:
 
 
 def within(
-    seconds: float, ports: Sequence[Port], request: Callable[[], Result], clean_up: Callable[[], None]
+    seconds: float, ports: Sequence[SharedDevice], request: Callable[[], Result], clean_up: Callable[[], None]
 ) -> Result:
     """The result of a request that uses these ports, or `DeviceTimeoutError`.
 
     `clean_up` is called on the request's thread once a result that came too late has been dropped.
     """
-    watch = Watch(seconds, ports[0])
+    watch = Deadline(seconds, ports[0])
     outcome: Future[Result] = Future()
     finished = threading.Event()
 
@@ -132,7 +132,7 @@ def within(
     return outcome.result()
 
 
-def without_hanging(close: Callable[[], None], ports: Collection[Port], *, wait: bool = True) -> None:
+def without_hanging(close: Callable[[], None], ports: Collection[SharedDevice], *, wait: bool = True) -> None:
     """Call `close`, which enters these ports. Behind an abandoned request, it ends in the background."""
     if this_thread.may_block or not any(port.watches for port in ports):
         close()

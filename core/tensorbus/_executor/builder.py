@@ -13,15 +13,15 @@ import onnx_ir as ir
 from tensorbus._contract import Offer, Refusal
 from tensorbus._device import DeviceSession, Heap
 from tensorbus._executor.control_flow import CONTROL
-from tensorbus._executor.known_subgraph import Call
+from tensorbus._executor.known_subgraph import CallNode
 from tensorbus._executor.program import Instruction, Program, ShapeValues
-from tensorbus._executor.shape_binding import Binder
+from tensorbus._executor.shape_binding import ShapeBinder
 from tensorbus._graph import Subgraph, is_constant, origins_of
 from tensorbus._placement import Candidate, Flow, Placement, Reasons, Role, Stage, bar, place
 from tensorbus.errors import FallbackWarning, name_list
 
 
-class Builder:
+class ProgramBuilder:
     """Places and loads a model's graphs on its sessions, which come in order of priority.
 
     Attributes:
@@ -29,13 +29,13 @@ class Builder:
     """
 
     def __init__(self, sessions: Sequence[DeviceSession], min_nodes: int = 1) -> None:
-        self.calls: weakref.WeakValueDictionary[str, Call] = weakref.WeakValueDictionary()
+        self.calls: weakref.WeakValueDictionary[str, CallNode] = weakref.WeakValueDictionary()
         self._sessions = {session.device_name: session for session in sessions}
         self._candidates = [Candidate(session, session.claim) for session in sessions]
         self._min_nodes = min_nodes
         self._numbers = itertools.count()
 
-    def without(self, reasons: Mapping[str, str]) -> Builder:
+    def without(self, reasons: Mapping[str, str]) -> ProgramBuilder:
         """A builder that makes no call to these devices, and reports why."""
         other = copy.copy(self)
         other._candidates = [
@@ -49,7 +49,7 @@ class Builder:
     def build(self, flow: Flow, barred: Reasons, invariant: Collection[ir.Value] = ()) -> Program:
         """`invariant` are the inputs that are the same in each trip of an enclosing loop."""
         placement = place(flow, self._candidates, barred, self._min_nodes)
-        instructions: list[Instruction | tuple[Stage, Binder]] = []
+        instructions: list[Instruction | tuple[Stage, ShapeBinder]] = []
 
         for stage in placement.stages:
             if stage.role is Role.CONTROL:
@@ -59,7 +59,7 @@ class Builder:
                 body = functools.partial(self._body, flow, barred, repeated)
                 instructions.append(CONTROL[node.op_type](node, body))
             else:
-                instructions.append((stage, Binder(flow, stage.nodes)))
+                instructions.append((stage, ShapeBinder(flow, stage.nodes)))
         instructions += _shape_values(flow, flow.outputs)
         read = {
             value
@@ -91,10 +91,10 @@ class Builder:
         flow: Flow,
         placement: Placement,
         stage: Stage,
-        binder: Binder,
+        binder: ShapeBinder,
         read: set[ir.Value | None],
         graph_outputs: set[ir.Value],
-    ) -> Call:
+    ) -> CallNode:
         nodes = stage.nodes
         members = set(nodes)
         known = stage.role is Role.KNOWN
@@ -120,12 +120,12 @@ class Builder:
         replace = functools.partial(self._replace, flow, placement.barred)
         assert stage.device is not None
         session = self._sessions[stage.device]
-        call = Call(subgraph, binder, shape_outputs, session, placement.reasons, replace)
+        call = CallNode(subgraph, binder, shape_outputs, session, placement.reasons, replace)
         self.calls[subgraph.name] = call
         call.load()
         return call
 
-    def _replace(self, flow: Flow, barred: Reasons, call: Call, refusal: Refusal) -> Program:
+    def _replace(self, flow: Flow, barred: Reasons, call: CallNode, refusal: Refusal) -> Program:
         claims = call.subgraph.claims
         named = [claim for claim in claims if any(node.name in refusal.node_names for node in claim.nodes)]
         refused = [node for claim in named or claims for node in claim.nodes]
@@ -142,7 +142,7 @@ def _share_copies(
     """Let a tensor cross into a memory once, however many stages read it there."""
     later: dict[Heap | None, set[ir.Value]] = {None: {*outputs, *invariant}}
     for call in reversed(instructions):
-        if isinstance(call, Call):
+        if isinstance(call, CallNode):
             wanted = later.setdefault(call.session.heap, set(invariant))
             call.keep_copies(wanted)
             wanted.update(call.fetched)
@@ -156,4 +156,4 @@ def _refuse_all(reason: str, offer: Offer) -> None:
 def _shape_values(flow: Flow, values: Iterable[ir.Value]) -> list[Instruction]:
     """An instruction for those of `values` that shape-only nodes make, if there are any."""
     wanted = [value for value in dict.fromkeys(values) if value in flow.bound and value not in flow.keyed]
-    return [ShapeValues(Binder(flow, (), wanted), wanted)] if wanted else []
+    return [ShapeValues(ShapeBinder(flow, (), wanted), wanted)] if wanted else []

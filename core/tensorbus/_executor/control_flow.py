@@ -11,7 +11,7 @@ import onnx_ir as ir
 
 from tensorbus._device import check_timeout, to_host
 from tensorbus._executor.program import Instruction, Program
-from tensorbus._executor.request import Run
+from tensorbus._executor.request import RequestContext
 from tensorbus._graph import Array, attributes, captured, describe, format_shape, info
 from tensorbus._placement import StageRecord
 from tensorbus.errors import ExecutionError, ModelError
@@ -59,7 +59,7 @@ class _Control(Instruction):
 
 
 class If(_Control):
-    def run(self, tensors: Sequence[Any], run: Run) -> Sequence[Any]:
+    def run(self, tensors: Sequence[Any], run: RequestContext) -> Sequence[Any]:
         branch = "then_branch" if self._scalar(tensors[0], "condition") else "else_branch"
         return self._bodies[branch].run(tensors[1:], run)[: len(self.outputs)]
 
@@ -68,7 +68,7 @@ class Loop(_Control):
     def _own_inputs(self) -> Sequence[ir.Value | None]:
         return (*self._node.inputs, None, None)[: max(len(self._node.inputs), 2)]
 
-    def run(self, tensors: Sequence[Any], run: Run) -> Sequence[Any]:
+    def run(self, tensors: Sequence[Any], run: RequestContext) -> Sequence[Any]:
         body = self._bodies["body"]
         limit, condition, *carried = tensors[: len(self._own)]
         outer = tensors[len(self._own) :]
@@ -101,7 +101,7 @@ class Scan(_Control):
         super().__init__(node, build)
         self._states = len(node.inputs) - self._attributes["num_scan_inputs"]
 
-    def run(self, tensors: Sequence[Any], run: Run) -> Sequence[Any]:
+    def run(self, tensors: Sequence[Any], run: RequestContext) -> Sequence[Any]:
         body = self._bodies["body"]
         states, outer = tensors[: self._states], tensors[len(self._own) :]
         sequences = [

@@ -8,11 +8,15 @@ from typing import Any
 
 from tensorbus._contract import Plan
 from tensorbus._device import DeviceSession, check_timeout, corrupted, strike, this_thread, visiting
-from tensorbus._executor.request import Run
+from tensorbus._executor.request import RequestContext
 
 
 def guarded_launch(
-    plan: Plan, tensors: Sequence[tuple[Any, bool]], run: Run, session: DeviceSession, nodes: Sequence[str]
+    plan: Plan,
+    tensors: Sequence[tuple[Any, bool]],
+    run: RequestContext,
+    session: DeviceSession,
+    nodes: Sequence[str],
 ) -> Sequence[Any]:
     """A device in host memory counts a copy for each input and output, and an allocation for each output."""
     port, on_host = session.port, session.heap is None

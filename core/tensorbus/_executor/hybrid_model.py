@@ -16,14 +16,14 @@ from tensorbus._device import (
     Allocation,
     DeviceSession,
     ModelContext,
-    Port,
+    SharedDevice,
     check_timeout,
     without_hanging,
 )
-from tensorbus._executor.builder import Builder
-from tensorbus._executor.known_subgraph import Call
+from tensorbus._executor.builder import ProgramBuilder
+from tensorbus._executor.known_subgraph import CallNode
 from tensorbus._executor.program import Program
-from tensorbus._executor.request import Run, drain
+from tensorbus._executor.request import RequestContext, drain
 from tensorbus._placement import Flow, Reasons
 from tensorbus.errors import InvalidParameterError
 
@@ -32,13 +32,13 @@ class Retired(Exception):
     """A request came to a program that must be built again."""
 
 
-class Engine:
+class HybridModel:
     """Builds and runs programs on devices, which come with their options and in order of priority."""
 
     def __init__(
         self,
         context: ModelContext,
-        devices: Sequence[tuple[Port, Any]],
+        devices: Sequence[tuple[SharedDevice, Any]],
         host: Host,
         *,
         min_nodes: int = 1,
@@ -48,17 +48,17 @@ class Engine:
         self.name = context.name
         self.sessions = [DeviceSession(port, options, context, host) for port, options in devices]
         self.ports = [port for port, _ in devices]
-        self._programs: weakref.WeakKeyDictionary[Program, set[Port]] = weakref.WeakKeyDictionary()
+        self._programs: weakref.WeakKeyDictionary[Program, set[SharedDevice]] = weakref.WeakKeyDictionary()
         self._building: list[Flow] = []
         self._requests = itertools.count()
-        self._runs: list[Run] = []
-        self._idle: deque[Run] = deque()
+        self._runs: list[RequestContext] = []
+        self._idle: deque[RequestContext] = deque()
         self._garbage: deque[Allocation] = deque()
         self._lock = threading.RLock()
         self._after_close: list[Callable[[], None]] = []
         self._all_on_host = True
         self._barred = barred or {}
-        self.builder = Builder(list(self.sessions), min_nodes=min_nodes)
+        self.builder = ProgramBuilder(list(self.sessions), min_nodes=min_nodes)
 
     def build(self, flow: Flow, without: Mapping[str, str] = {}) -> Program:
         """Load a flow, opening the devices as needed. `without` gives the reason for leaving some out."""
@@ -75,7 +75,7 @@ class Engine:
         finally:
             self._building.remove(flow)
 
-    def lose(self, port: Port) -> None:
+    def lose(self, port: SharedDevice) -> None:
         """The device is lost, and with it all that the model had there."""
         for session in list(self.sessions):
             if session.port is port and session.is_open:
@@ -89,7 +89,7 @@ class Engine:
         try:
             run = self._idle.pop()
         except IndexError:
-            run = Run(self._garbage)
+            run = RequestContext(self._garbage)
             self._runs.append(run)
         try:
             if self.closed or program.retired:
@@ -111,7 +111,7 @@ class Engine:
         for call in list(self.builder.calls.values()):
             call.rewrap()
 
-    def active_calls(self) -> list[Call]:
+    def active_calls(self) -> list[CallNode]:
         return [call for call in list(self.builder.calls.values()) if not call.is_replaced]
 
     def trim(self) -> None:
@@ -176,7 +176,9 @@ class Engine:
             self._after_close.pop(0)()
 
     @staticmethod
-    def _execute_on_devices(program: Program, tensors: Sequence[Any], kept: int, run: Run) -> list[Any]:
+    def _execute_on_devices(
+        program: Program, tensors: Sequence[Any], kept: int, run: RequestContext
+    ) -> list[Any]:
         staying: Sequence[Any] = ()
         try:
             results = program.run(tensors, run)

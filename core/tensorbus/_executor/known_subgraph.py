@@ -14,8 +14,8 @@ from tensorbus._contract import Buffer, Plan, Refusal
 from tensorbus._device import DeviceSession, HeldTask, PluginCrash
 from tensorbus._executor.guarded import guarded_launch
 from tensorbus._executor.program import PLANS_KEPT, BoundedCache, Instruction, Program
-from tensorbus._executor.request import Run
-from tensorbus._executor.shape_binding import Binder, Bound, specialise
+from tensorbus._executor.request import RequestContext
+from tensorbus._executor.shape_binding import BoundShapes, ShapeBinder, specialise
 from tensorbus._graph import Subgraph, TensorInfo, constant, excess, info, op_name, origins, origins_of
 from tensorbus._placement import PlacementRecord, Reasons, StageRecord, format_reasons
 from tensorbus.errors import DeviceError, ExecutionError, OutOfMemoryError, PlacementError, ShapeError
@@ -23,7 +23,7 @@ from tensorbus.errors import DeviceError, ExecutionError, OutOfMemoryError, Plac
 # A task that is compiled for each shape may hold a copy of the weights.
 _TASKS_KEPT = 8
 
-Replace = Callable[["Call", Refusal], Program]
+Replace = Callable[["CallNode", Refusal], Program]
 """Places a call's nodes again, without those that its device refused."""
 
 
@@ -40,13 +40,13 @@ class _Entry:
     only_output: object = None  # its shape and type, if there is just one
 
 
-class Call(Instruction):
+class CallNode(Instruction):
     """Gives the subgraph's outputs, and then the `TensorInfo`s of `shape_outputs`."""
 
     def __init__(
         self,
         subgraph: Subgraph,
-        binder: Binder,
+        binder: ShapeBinder,
         shape_outputs: Sequence[ir.Value],
         session: DeviceSession,
         reasons: Reasons,
@@ -108,7 +108,7 @@ class Call(Instruction):
                 self._task = self.session.wrap(self._task.inner)
             self._cache.clear()
 
-    def run(self, tensors: Sequence[Any], run: Run) -> Sequence[Any]:
+    def run(self, tensors: Sequence[Any], run: RequestContext) -> Sequence[Any]:
         key = self.binder.key(tensors)
         entry = self._cache.get(key) or self._entry(key, tensors)
         entry.request = run.request
@@ -194,7 +194,7 @@ class Call(Instruction):
                 self._cache.add(key, entry, lambda each: each.request)
             return entry
 
-    def _bind(self, binding: Bound) -> _Entry:
+    def _bind(self, binding: BoundShapes) -> _Entry:
         entry = _Entry(
             expected=[binding.info(value) for value in self._computed.outputs],
             shapes=[binding.info(value) for value in self._shape_outputs],
@@ -205,7 +205,7 @@ class Call(Instruction):
             return entry
         held = self._task
         if held is None:
-            held, binding = self._compile(specialise(self._computed, binding)), Bound({})
+            held, binding = self._compile(specialise(self._computed, binding)), BoundShapes({})
         with (held.inner or held).scope.collecting(), self._port.call(self._nodes):
             entry.plan, entry.held = held.task.bind(binding), held
             if reason := excess(entry.plan.workspace_bytes):

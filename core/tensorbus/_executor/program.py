@@ -9,8 +9,8 @@ from typing import Any, TypeVar
 
 import onnx_ir as ir
 
-from tensorbus._executor.request import Run
-from tensorbus._executor.shape_binding import Binder
+from tensorbus._executor.request import RequestContext
+from tensorbus._executor.shape_binding import ShapeBinder
 from tensorbus._graph import constant
 from tensorbus._placement import StageRecord
 from tensorbus._tensors import frozen
@@ -30,7 +30,7 @@ class Instruction(ABC):
     outputs: Sequence[ir.Value]
 
     @abstractmethod
-    def run(self, tensors: Sequence[Any], run: Run) -> Sequence[Any]: ...
+    def run(self, tensors: Sequence[Any], run: RequestContext) -> Sequence[Any]: ...
 
     def records(self) -> list[StageRecord]:
         return []
@@ -55,13 +55,13 @@ class BoundedCache(dict[Hashable, Entry]):
 class ShapeValues(Instruction):
     """Gives shape-only values as tensors, for control flow and for a graph's outputs."""
 
-    def __init__(self, binder: Binder, values: Sequence[ir.Value]) -> None:
+    def __init__(self, binder: ShapeBinder, values: Sequence[ir.Value]) -> None:
         self.inputs = binder.roots
         self.outputs = values
         self._binder = binder
         self._cache: BoundedCache[list[Any]] = BoundedCache(PLANS_KEPT)
 
-    def run(self, tensors: Sequence[Any], run: Run) -> Sequence[Any]:
+    def run(self, tensors: Sequence[Any], run: RequestContext) -> Sequence[Any]:
         key = self._binder.key(tensors)
         found = self._cache.get(key)
         if found is None:
@@ -107,7 +107,7 @@ class Program(Instruction):
         if len(wiring) == 1 and wiring[0] == ([*range(len(inputs))], self._results):
             self.run = instructions[0].run  # type: ignore[method-assign]
 
-    def run(self, tensors: Sequence[Any], run: Run) -> Sequence[Any]:
+    def run(self, tensors: Sequence[Any], run: RequestContext) -> Sequence[Any]:
         slots = self._template.copy()
         slots[: len(tensors)] = tensors
         for step, sources, targets, dead in self._steps:

@@ -10,7 +10,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from tensorbus._device import InjectedOutOfMemory, is_lost, within
-from tensorbus._executor.hybrid_model import Engine, Retired
+from tensorbus._executor.hybrid_model import HybridModel, Retired
 from tensorbus._executor.program import Program
 from tensorbus._placement import Flow
 from tensorbus.errors import DeviceError, FallbackWarning, OutOfMemoryError, PlacementError
@@ -19,14 +19,14 @@ Failed = Mapping[str, str]
 """Devices to do without, and what went wrong on each."""
 
 
-class Supervisor:
+class Recovery:
     """Owns a model's program, and one more for each set of devices that a request has had to do without.
 
     Attributes:
         program: the one that each request tries first.
     """
 
-    def __init__(self, engine: Engine, flow: Flow, *, fallback: bool) -> None:
+    def __init__(self, engine: HybridModel, flow: Flow, *, fallback: bool) -> None:
         self._engine = engine
         self._flow = flow
         self._fallback = fallback
@@ -38,7 +38,7 @@ class Supervisor:
         self.program = self._load()
 
     def execute(self, tensors: Sequence[Any], kept: int = 0, timeout: float | None = None) -> Sequence[Any]:
-        """Like `Engine.execute`. The timeout holds for each attempt."""
+        """Like `HybridModel.execute`. The timeout holds for each attempt."""
         if timeout is None:
             try:
                 return self._engine.execute(self.program, tensors, kept)

@@ -21,7 +21,7 @@ _BYTES = np.dtype(np.uint8)
 _NO_WORKSPACE = (None, 0, -1)
 
 
-class Run(Launch):
+class RequestContext(Launch):
     """Serves as the `Launch` of each task of a request in turn, and is then kept for the next request.
 
     A buffer is freed after the stage that drops the last reference to it. Whatever is left at the end of

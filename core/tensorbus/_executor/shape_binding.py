@@ -34,7 +34,7 @@ from tensorbus.errors import InvalidParameterError, ShapeError
 _SHAPE_OF = attrgetter("shape")
 
 
-class Bound(Binding):
+class BoundShapes(Binding):
     """The values that it does not list are the same for all shapes."""
 
     def __init__(self, infos: dict[ir.Value | None, Any]) -> None:
@@ -50,7 +50,7 @@ class Bound(Binding):
         return contents
 
 
-class Binder:
+class ShapeBinder:
     """The shape rules of some nodes, and the shape-only nodes behind them, ready to apply.
 
     Attributes:
@@ -91,7 +91,7 @@ class Binder:
             for root, tensor in zip(self.roots, tensors, strict=True)
         )
 
-    def bind(self, tensors: Sequence[Any]) -> Bound:
+    def bind(self, tensors: Sequence[Any]) -> BoundShapes:
         """Of a root that is not keyed, only `dtype` and `shape` are looked at."""
         infos = self._fixed.copy()
         for root, tensor in zip(self.roots, tensors, strict=True):
@@ -104,7 +104,7 @@ class Binder:
                     arrays = operation.compute([None if found is None else found.value for found in given])
                     results = [TensorInfo.of(frozen(array)) for array in arrays]
                 infos.update(zip(outputs, results, strict=True))
-        return Bound(infos)
+        return BoundShapes(infos)
 
     def _add_rule(self, flow: Flow, node: ir.Node) -> None:
         name = op_name(node)

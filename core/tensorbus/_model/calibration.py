@@ -11,9 +11,9 @@ import onnx_ir as ir
 from tensorbus._contract import Calibration, Launch, Session, Task
 from tensorbus._data import Sample, dims_of, filled_batch
 from tensorbus._device import ModelContext
-from tensorbus._executor import Engine, Program
+from tensorbus._executor import HybridModel, Program
 from tensorbus._graph import Array, Subgraph, TensorInfo, info
-from tensorbus._observers import TappedTask
+from tensorbus._observers import ExposingTask
 from tensorbus.errors import InputError, name_list
 
 
@@ -26,7 +26,7 @@ class RangeFinder:
     def wrap(self, task: Task, subgraph: Subgraph, session: Session, **_: object) -> Task:
         values = (*subgraph.inputs, *(value for node in subgraph.nodes for value in node.outputs))
         floats = [value for value in values if (dtype := info(value).dtype) is None or "float" in dtype.name]
-        return TappedTask(task, subgraph, session, floats, self._observe)
+        return ExposingTask(task, subgraph, session, floats, self._observe)
 
     def _observe(self, launch: Launch, tensors: dict[ir.Value, Array]) -> None:
         for value, array in tensors.items():
@@ -43,7 +43,9 @@ class RangeFinder:
             self.ranges[name] = (min(lowest, low), max(highest, high))
 
 
-def run_samples(engine: Engine, program: Program, context: ModelContext, calibration: Calibration) -> None:
+def run_samples(
+    engine: HybridModel, program: Program, context: ModelContext, calibration: Calibration
+) -> None:
     """Run the whole graph on each sample. State that the samples do not give is carried through each file."""
     inputs, outputs = context.graph.inputs, list(context.graph.outputs)
     initial = {value: _zeros(info(value)) if first is None else first for value, _, first in context.ties}

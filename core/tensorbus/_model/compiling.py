@@ -11,7 +11,7 @@ from typing import Any, Literal
 import numpy as np
 
 from tensorbus._device import ArmedFault, Fault, ModelContext
-from tensorbus._executor import Engine, Supervisor
+from tensorbus._executor import HybridModel, Recovery
 from tensorbus._graph import ModelGraph, StateTie
 from tensorbus._model.environment import Environment, Options
 from tensorbus._model.fragments import warn_if_fragmented
@@ -88,12 +88,12 @@ def compile_model(
     )
     host = HostService(context, functools.partial(environment.host, options))
     barred = pinned(simple, settings.pin, [port.label for port, _ in chosen])
-    engine = Engine(context, chosen, host, min_nodes=settings.min_subgraph_nodes, barred=barred)
+    engine = HybridModel(context, chosen, host, min_nodes=settings.min_subgraph_nodes, barred=barred)
     engine.after_close(host.close)
     try:
         for index, fault in enumerate(settings.faults):
             ArmedFault(fault)._arm_model(engine.sessions, ("faults", index, "device"))
-        supervisor = Supervisor(engine, flow, fallback=settings.on_device_error == "fallback")
+        supervisor = Recovery(engine, flow, fallback=settings.on_device_error == "fallback")
         model = Model(context, engine, supervisor, tied, observed, settings.timeout)
         _warn_if_unused(model, engine)
         warn_if_fragmented(model.stages, engine.sessions, settings.min_subgraph_nodes)
@@ -120,7 +120,7 @@ def _names_code(value: object) -> bool:
     return isinstance(value, list | tuple) and any(map(_names_code, value))
 
 
-def _warn_if_unused(model: Model, engine: Engine) -> None:
+def _warn_if_unused(model: Model, engine: HybridModel) -> None:
     """A request for a device never degrades in silence."""
     first = engine.sessions[0]
     if len(engine.sessions) > 1 and not first.has_warned:

@@ -10,8 +10,8 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from tensorbus._contract import Device
-from tensorbus._device import Port, without_hanging
-from tensorbus._executor import Engine
+from tensorbus._device import SharedDevice, without_hanging
+from tensorbus._executor import HybridModel
 from tensorbus._model.model import Model
 from tensorbus._registry import HOST, Registry
 from tensorbus._schema import parse, parse_value, setting_error
@@ -28,8 +28,8 @@ class Environment:
         self.on_compiled: list[Callable[[Model], None]] = []
         self._models: weakref.WeakSet[Model] = weakref.WeakSet()
         # An engine outlives a dropped model while it closes in the background, and devices must wait for it.
-        self._engines: weakref.WeakSet[Engine] = weakref.WeakSet()
-        self._ports: dict[int, Port] = {}
+        self._engines: weakref.WeakSet[HybridModel] = weakref.WeakSet()
+        self._ports: dict[int, SharedDevice] = {}
         self._devices_closed = False
         self._lock = threading.Lock()
 
@@ -44,10 +44,10 @@ class Environment:
         with self._lock:
             return [model for model in self._models if not model.closed]
 
-    def port(self, device: Device) -> Port:
+    def port(self, device: Device) -> SharedDevice:
         with self._lock:
             if id(device) not in self._ports:
-                self._ports[id(device)] = Port(device)
+                self._ports[id(device)] = SharedDevice(device)
             return self._ports[id(device)]
 
     def disarm(self) -> None:
@@ -65,7 +65,7 @@ class Environment:
             ports, engines = list(self._ports.values()), list(self._engines)
         without_hanging(functools.partial(self._close_devices, engines), ports)
 
-    def _close_devices(self, engines: Sequence[Engine]) -> None:
+    def _close_devices(self, engines: Sequence[HybridModel]) -> None:
         for engine in engines:
             engine.close()  # waits for one that is still closing in the background
         with self._lock:
@@ -77,7 +77,7 @@ class Environment:
             except TensorbusError as error:
                 warnings.warn(f"could not close a device: {error}", TensorbusWarning, stacklevel=2)
 
-    def choose(self, devices: str | Sequence[str], options: Options) -> list[tuple[Port, Any]]:
+    def choose(self, devices: str | Sequence[str], options: Options) -> list[tuple[SharedDevice, Any]]:
         """The listed devices with their parsed options, or `ConfigError`."""
         labels = parse_value(list[str], devices, ("devices",))
         if not labels:
@@ -92,10 +92,10 @@ class Environment:
             self.configured(self._find(key, ("options", key)), options)
         return [self.configured(device, options) for device in chosen]
 
-    def host(self, options: Options) -> tuple[Port, Any]:
+    def host(self, options: Options) -> tuple[SharedDevice, Any]:
         return self.configured(self.registry.device(HOST), options)
 
-    def configured(self, device: Device, options: Options) -> tuple[Port, Any]:
+    def configured(self, device: Device, options: Options) -> tuple[SharedDevice, Any]:
         """Options under a device's name hold for all its instances; those under `name:1` add to them."""
         name, instance = device.name.lower(), f"{device.name}:{device.index}".lower()
         keys = [key for spelling in (name, instance) for key in options if key.strip().lower() == spelling]

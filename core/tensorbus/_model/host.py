@@ -12,8 +12,8 @@ import onnx
 import onnx_ir as ir
 
 from tensorbus._contract import Calibration, Host, HostFunction, Task
-from tensorbus._device import ModelContext, Port, own
-from tensorbus._executor import Engine, Program
+from tensorbus._device import ModelContext, SharedDevice, own
+from tensorbus._executor import HybridModel, Program
 from tensorbus._graph import Array, ModelGraph, Subgraph, info
 from tensorbus._model.calibration import RangeFinder, run_samples
 from tensorbus._placement import Flow
@@ -24,10 +24,10 @@ from tensorbus.errors import InvalidParameterError
 class HostService(Host):
     """Opens the host device, with a session of its own, when a device first asks for it."""
 
-    def __init__(self, context: ModelContext, host_device: Callable[[], tuple[Port, Any]]) -> None:
+    def __init__(self, context: ModelContext, host_device: Callable[[], tuple[SharedDevice, Any]]) -> None:
         self._context = context
         self._host_device = host_device
-        self._engine: Engine | None = None
+        self._engine: HybridModel | None = None
         self._ranges: dict[Calibration, Mapping[str, tuple[float, float]]] = {}
         self._lock = threading.RLock()
 
@@ -62,12 +62,12 @@ class HostService(Host):
         if self._engine is not None:
             self._engine.close()
 
-    def _new_engine(self, *wrappers: Callable[..., Task]) -> Engine:
+    def _new_engine(self, *wrappers: Callable[..., Task]) -> HybridModel:
         """Plugins' wrappers do not see this work: to them it is part of the device that asked for it."""
         context = dataclasses.replace(self._context, wrappers=lambda: [("host", wrap) for wrap in wrappers])
-        return Engine(context, [self._host_device()], self)
+        return HybridModel(context, [self._host_device()], self)
 
-    def _opened(self) -> Engine:
+    def _opened(self) -> HybridModel:
         with self._lock:
             if self._engine is None:
                 self._engine = self._new_engine()
@@ -75,7 +75,7 @@ class HostService(Host):
 
 
 class _Function(HostFunction):
-    def __init__(self, engine: Engine, program: Program) -> None:
+    def __init__(self, engine: HybridModel, program: Program) -> None:
         self._engine = engine
         self._program: Program | None = program
         self._dtypes = [None if value is None else info(value).dtype for value in program.inputs]

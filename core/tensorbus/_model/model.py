@@ -16,7 +16,7 @@ import onnx_ir as ir
 
 from tensorbus._contract import Device, MemoryRegion
 from tensorbus._device import ModelContext
-from tensorbus._executor import Engine, Supervisor
+from tensorbus._executor import HybridModel, Recovery
 from tensorbus._graph import Array
 from tensorbus._model.state import State, Variable
 from tensorbus._model.usage import MemoryUse, StepRecord, counters, memory_maps, memory_use, step_records
@@ -44,8 +44,8 @@ class Model:
     def __init__(
         self,
         context: ModelContext,
-        engine: Engine,
-        supervisor: Supervisor,
+        engine: HybridModel,
+        supervisor: Recovery,
         tied: Sequence[Variable],
         settings: dict[str, Any],
         timeout: float | None,

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from tensorbus._contract import Estimate, MemoryRegion
-from tensorbus._executor import Engine
+from tensorbus._executor import HybridModel
 from tensorbus._graph import info
 
 
@@ -45,7 +45,7 @@ class StepRecord:
     counters: dict[str, int]
 
 
-def memory_use(engine: Engine) -> dict[str, MemoryUse]:
+def memory_use(engine: HybridModel) -> dict[str, MemoryUse]:
     uses = {}
     for session in list(engine.sessions):
         calls = [call for call in engine.active_calls() if call.session is session]
@@ -65,12 +65,12 @@ def memory_use(engine: Engine) -> dict[str, MemoryUse]:
     return uses
 
 
-def memory_maps(engine: Engine) -> dict[str, list[MemoryRegion]]:
+def memory_maps(engine: HybridModel) -> dict[str, list[MemoryRegion]]:
     plans = ((call.subgraph.name, plan) for call in engine.active_calls() for plan in call.plans()[-1:])
     return {name: list(plan.memory_map) for name, plan in plans if plan.memory_map}
 
 
-def counters(engine: Engine) -> dict[str, dict[str, int]]:
+def counters(engine: HybridModel) -> dict[str, dict[str, int]]:
     """For each counter, its total by the first of the user's nodes in each step, in order of first count."""
     totals: dict[str, dict[str, int]] = {}
     for session in list(engine.sessions):
@@ -80,7 +80,7 @@ def counters(engine: Engine) -> dict[str, dict[str, int]]:
     return totals
 
 
-def step_records(engine: Engine) -> list[StepRecord]:
+def step_records(engine: HybridModel) -> list[StepRecord]:
     counted: dict[tuple[str, str, tuple[str, ...]], dict[str, int]] = {}
     for session in list(engine.sessions):
         for (label, nodes, counter), amount in session.counted().items():

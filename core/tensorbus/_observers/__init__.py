@@ -1,7 +1,7 @@
 """Wrappers of tasks that watch a model run: dumps, traces, meters and intermediate tensors."""
 
 from tensorbus._observers.dump import Dump, DumpOptions, safe_name
-from tensorbus._observers.intermediate_tensors import TappedTask, Unheard, claim_results
+from tensorbus._observers.intermediate_tensors import ExposingTask, UncountedLaunch, claim_results
 from tensorbus._observers.meter import Meter, Part, Reading, node_work
 from tensorbus._observers.plugin import Observers, observers_for
 from tensorbus._observers.trace import CATEGORIES, Profile, Trace
@@ -10,14 +10,14 @@ __all__ = [
     "CATEGORIES",
     "Dump",
     "DumpOptions",
+    "ExposingTask",
     "Meter",
     "Observers",
     "Part",
     "Profile",
     "Reading",
-    "TappedTask",
     "Trace",
-    "Unheard",
+    "UncountedLaunch",
     "claim_results",
     "node_work",
     "observers_for",

@@ -19,7 +19,7 @@ import onnx_ir as ir
 from tensorbus._contract import Launch, Session, Task
 from tensorbus._executor import BoundedCache
 from tensorbus._graph import Array, Subgraph, origins, origins_of
-from tensorbus._observers.intermediate_tensors import TappedTask, claim_results
+from tensorbus._observers.intermediate_tensors import ExposingTask, claim_results
 from tensorbus._placement import matching
 from tensorbus._schema import KeyPath, fields_schema, parse, setting_error
 from tensorbus.errors import did_you_mean
@@ -83,7 +83,7 @@ class Dump:
             except OSError as error:
                 raise setting_error(("dump", "path"), f"cannot write to {self.path}: {error}") from error
 
-        return TappedTask(task, subgraph, session, chosen, observe) if chosen else task
+        return ExposingTask(task, subgraph, session, chosen, observe) if chosen else task
 
     def _wants(self, names: list[str]) -> bool:
         return not self.layers or any(matching(layer, names) for layer in self.layers)

@@ -14,7 +14,7 @@ from tensorbus._plugin_kit import LaunchProxy
 Observer = Callable[[Launch, dict[ir.Value, Array]], None]
 
 
-class Unheard(LaunchProxy):
+class UncountedLaunch(LaunchProxy):
     """A variant repeats the task's work, which must not be counted twice."""
 
     def record(self, step: Step, start_ns: int, end_ns: int) -> None:
@@ -35,7 +35,7 @@ def claim_results(subgraph: Subgraph, claim: Claim) -> list[ir.Value]:
     ]
 
 
-class TappedTask(Task):
+class ExposingTask(Task):
     """Shows `observe` the chosen values at each launch.
 
     Inputs and outputs are those of the real task. The others come from a variant with them as its outputs.
@@ -57,7 +57,7 @@ class TappedTask(Task):
 
     def bind(self, binding: Binding) -> Plan:
         plan, variant = self.task.bind(binding), self._variant
-        return _TappedPlan(self, plan, variant and self._unless_refused(lambda: variant.bind(binding)))
+        return _ExposingPlan(self, plan, variant and self._unless_refused(lambda: variant.bind(binding)))
 
     def _unless_refused(self, make: Callable[[], Any]) -> Any:
         """Letting the refusal through would move the real task to another device."""
@@ -68,8 +68,8 @@ class TappedTask(Task):
             return None
 
 
-class _TappedPlan(Plan):
-    def __init__(self, task: TappedTask, plan: Plan, variant: Plan | None) -> None:
+class _ExposingPlan(Plan):
+    def __init__(self, task: ExposingTask, plan: Plan, variant: Plan | None) -> None:
         self._task = task
         self._plan = plan
         self._variant = variant
@@ -82,7 +82,9 @@ class _TappedPlan(Plan):
         outputs = self._plan.launch(inputs, launch)
         tensors = dict(zip(task.subgraph.inputs, inputs, strict=True))
         if self._variant is not None:
-            tensors.update(zip(task.inner, self._variant.launch(inputs, Unheard(launch)), strict=True))
+            tensors.update(
+                zip(task.inner, self._variant.launch(inputs, UncountedLaunch(launch)), strict=True)
+            )
         tensors.update(zip(task.subgraph.outputs, outputs, strict=False))  # the call reports a wrong count
         task.observe(launch, {value: launch.read(t) for value, t in tensors.items() if value in task.values})
         return outputs

@@ -15,7 +15,7 @@ import onnx_ir as ir
 from tensorbus._config import Reporter, Settings, WithoutNotes, Workload, storable_arrays, with_native_type
 from tensorbus._contract import Binding, Launch, Plan, Refusal, Session, Task, hookimpl
 from tensorbus._graph import Array, Subgraph, constant, is_constant, op_name, origins_of
-from tensorbus._observers import TappedTask, Unheard, claim_results
+from tensorbus._observers import ExposingTask, UncountedLaunch, claim_results
 from tensorbus._ops import Operation, reference_operator
 from tensorbus._registry import HOST
 from tensorbus._runtime import Runtime
@@ -237,7 +237,7 @@ class _ProbedPlan(Plan):
         real = on_host(subgraph.outputs, outputs)
         exposed = real if self._variant is self._plan else None
         if self._variant is not None and exposed is None:
-            exposed = on_host(task.exposed, self._variant.launch(inputs, Unheard(launch)))
+            exposed = on_host(task.exposed, self._variant.launch(inputs, UncountedLaunch(launch)))
         task.probe.judge(task, given, real, exposed)
         return outputs
 
@@ -252,7 +252,7 @@ class _SoFar:
     @hookimpl
     def tensorbus_wrap_task(self, task: Task, subgraph: Subgraph, session: Session) -> Task:
         values = [value for node in subgraph.nodes for value in node.outputs if value.name in self._results]
-        return TappedTask(task, subgraph, session, values, self._observe)
+        return ExposingTask(task, subgraph, session, values, self._observe)
 
     def _observe(self, launch: Launch, tensors: dict[ir.Value, Array]) -> None:
         for value, expected in tensors.items():

@@ -11,7 +11,7 @@ from typing import Any, TypeAlias, cast
 import onnx_ir as ir
 
 from tensorbus._contract import Device, Offer, Refusal, Session, Task
-from tensorbus._device import ArmedFault, DeviceSession, Effect, Port, Site
+from tensorbus._device import ArmedFault, DeviceSession, Effect, SharedDevice, Site
 from tensorbus._graph import Array, Subgraph, match_chain, op_name
 from tensorbus._plugin_kit import SimulatedMemory
 from tensorbus.errors import InvalidParameterError, did_you_mean, name_list
@@ -125,7 +125,7 @@ class MockDevice(Device):
         self._refuse = refuse
         self._script: deque[Script] = deque()
         self._faults: list[ArmedFault] = []
-        self._ports: weakref.WeakSet[Port] = weakref.WeakSet()
+        self._ports: weakref.WeakSet[SharedDevice] = weakref.WeakSet()
 
     def __repr__(self) -> str:
         return f"MockDevice({self._label!r})"
