@@ -19,8 +19,8 @@ import tensorbus
 from benchmarks.ascend_networks import network
 from benchmarks.models import CASES, Tensors, answer_error
 from tensorbus.plugin import Task, hookimpl
-from tensorbus_ascend_sim._davinci.model import KnownNodeTask
 from tensorbus_ascend_sim._davinci.products import product_of
+from tensorbus_ascend_sim._executor.known_subgraph import KnownNodeTask
 
 MOST_ERROR, MOST_SLOWDOWN, LEAST_IN_CUBE, MOST_COST_FACTOR = 1e-2, 3, 0.95, 2
 

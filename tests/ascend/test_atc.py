@@ -10,7 +10,7 @@ from click.testing import CliRunner
 import tensorbus
 from tensorbus._cli import main
 from tensorbus_ascend_sim import AscendError, build_om, read_om
-from tensorbus_ascend_sim._offline import load_offline
+from tensorbus_ascend_sim._offline.model import load_offline
 from tensorbus_ascend_sim._om import file
 from tests.ascend.support import data_dependent, dense, graph, half, load, residual
 from tests.helpers import normal, onnxruntime_outputs, relative_error

@@ -7,7 +7,8 @@ import pytest
 import tensorbus
 from tensorbus.plugin import Subgraph, TensorInfo, constant_value, set_info
 from tensorbus_ascend_sim._davinci import plan
-from tensorbus_ascend_sim._davinci.model import DavinciModel, KnownNodeTask
+from tensorbus_ascend_sim._davinci.model import DavinciModel
+from tensorbus_ascend_sim._executor.known_subgraph import KnownNodeTask
 from tests.ascend.support import data_dependent, dense, graph, load, residual
 from tests.helpers import normal, onnxruntime_outputs, relative_error
 

@@ -6,8 +6,8 @@ import pytest
 
 import tensorbus
 from tensorbus_ascend_sim import AscendError, Status, read_om
-from tensorbus_ascend_sim._offline import load_offline
-from tensorbus_ascend_sim._twins import Twins
+from tensorbus_ascend_sim._offline.model import load_offline
+from tensorbus_ascend_sim._offline.twins import Twins
 from tests.ascend.om_files import EMPTY_MODEL, adder, om_file
 from tests.ascend.support import graph, load
 

@@ -9,11 +9,11 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from tensorbus_ascend_sim._acl_session import AclSession
-    from tensorbus_ascend_sim._atc import build_om
-    from tensorbus_ascend_sim._chips import Chip, chips
+    from tensorbus_ascend_sim._hardware.chips import Chip, chips
+    from tensorbus_ascend_sim._offline.atc import build_om
     from tensorbus_ascend_sim._om.file import read_om
     from tensorbus_ascend_sim._status import AscendError, Status
+    from tensorbus_ascend_sim.acl._session import AclSession
 
 __all__ = [
     "AclSession",
@@ -26,12 +26,12 @@ __all__ = [
 ]
 
 _LAZY = {
-    "AclSession": "_acl_session",
+    "AclSession": "acl._session",
     "AscendError": "_status",
-    "Chip": "_chips",
+    "Chip": "_hardware.chips",
     "Status": "_status",
-    "build_om": "_atc",
-    "chips": "_chips",
+    "build_om": "_offline.atc",
+    "chips": "_hardware.chips",
     "read_om": "_om.file",
 }
 

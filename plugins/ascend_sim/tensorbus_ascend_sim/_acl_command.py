@@ -13,7 +13,7 @@ from typing import Any
 
 import click
 
-from tensorbus_ascend_sim._acl_provider import child_environment, inherited_settings, other_acl
+from tensorbus_ascend_sim._launcher.provider import child_environment, inherited_settings, other_acl
 
 _FILE = click.Path(exists=True, dir_okay=False, resolve_path=True)
 _FINDINGS_FAILED = 1

@@ -38,7 +38,7 @@ def atc(others: tuple[str, ...], **flags: Any) -> None:
         raise click.UsageError(
             f"tensorbus atc does not support {', '.join(map(repr, unknown))}. It takes {known}."
         )
-    from tensorbus_ascend_sim._atc import build_om
+    from tensorbus_ascend_sim._offline.atc import build_om
 
     path = build_om(**flags)
     click.echo(f"ATC run success: wrote {str(path)!r}", err=True)

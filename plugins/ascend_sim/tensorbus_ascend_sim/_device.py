@@ -18,9 +18,15 @@ from tensorbus.plugin import (
     has_reference,
     op_name,
 )
-from tensorbus_ascend_sim._aicpu import AiCpu
-from tensorbus_ascend_sim._chips import Chip, find_chip
-from tensorbus_ascend_sim._hybrid import HybridModel
+from tensorbus_ascend_sim._davinci.lowering import quantised_operands
+from tensorbus_ascend_sim._davinci.units import assign
+from tensorbus_ascend_sim._executor.hybrid_model import HybridModel
+from tensorbus_ascend_sim._executor.known_subgraph import KnownNodeTask
+from tensorbus_ascend_sim._executor.unknown_node import CustomNodeTask, NodeTask
+from tensorbus_ascend_sim._hardware.aicpu import AiCpu
+from tensorbus_ascend_sim._hardware.chips import Chip, find_chip
+from tensorbus_ascend_sim._offline.twin_node import TwinNodeTask
+from tensorbus_ascend_sim._offline.vendor import MACHINE_CODE
 from tensorbus_ascend_sim._om.description import padded
 from tensorbus_ascend_sim._options import AscendOptions
 
@@ -78,17 +84,19 @@ class AscendDevice(Device):
 
     def claim(self, offer: Offer) -> None:
         """A product takes its dequantisers with it, or they could end up in an earlier stage."""
-        from tensorbus_ascend_sim._davinci.lowering import quantised_operands
-
         for node in offer.nodes:
             if group := quantised_operands(node, offer):
                 offer.take(*group, node)
         super().claim(offer)
 
     def compile(self, subgraph: Subgraph, session: Session) -> Task:
-        from tensorbus_ascend_sim._node_executor import load_task
-
-        return load_task(subgraph, HybridModel.of(session))
+        hybrid = HybridModel.of(session)
+        if subgraph.known:
+            return KnownNodeTask.load(subgraph, hybrid)
+        (node,) = subgraph.nodes
+        if op_name(node) == MACHINE_CODE and hybrid.options.twin is not None:
+            return TwinNodeTask(subgraph, hybrid)
+        return (CustomNodeTask if assign(node, hybrid).is_custom else NodeTask)(subgraph, hybrid)
 
     def tolerance(self, options: AscendOptions) -> Tolerance:
         if options.precision_mode == "must_keep_origin_dtype":

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
-from tensorbus_ascend_sim._chips import DEFAULT_SOC, Chip, find_chip
-from tensorbus_ascend_sim._gears import GEAR_KINDS, Gears
+from tensorbus_ascend_sim._hardware.chips import DEFAULT_SOC, Chip, find_chip
+from tensorbus_ascend_sim._om.gears import GEAR_KINDS, Gears
 
 PrecisionMode = Literal["force_fp16", "allow_fp32_to_fp16", "must_keep_origin_dtype"]
 

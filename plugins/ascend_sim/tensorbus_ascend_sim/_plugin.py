@@ -6,8 +6,8 @@ import os
 
 from tensorbus.plugin import ConfigError, Device, FrontEnd, Operator, Session, Subgraph, Task, hookimpl
 from tensorbus_ascend_sim._device import AscendDevice
-from tensorbus_ascend_sim._om.front_end import OmFrontEnd
-from tensorbus_ascend_sim._om.vendor import OPERATOR
+from tensorbus_ascend_sim._offline.front_end import OmFrontEnd
+from tensorbus_ascend_sim._offline.vendor import OPERATOR
 
 TENSORBUS_API = 1
 

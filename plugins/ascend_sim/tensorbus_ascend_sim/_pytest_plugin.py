@@ -40,7 +40,7 @@ def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
         except ConfigError as error:
             raise pytest.UsageError(str(error)) from None
     if settings or given.tensorbus_acl:
-        from tensorbus_ascend_sim._acl_provider import provided
+        from tensorbus_ascend_sim._launcher.provider import provided
 
         stack = contextlib.ExitStack()
         stack.enter_context(provided(settings))
@@ -50,7 +50,7 @@ def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
 @pytest.fixture
 def acl() -> Iterator[ModuleType]:
     """The simulated `acl` module, as in a new process. `acl.sim` injects faults and maps models."""
-    from tensorbus_ascend_sim._acl_provider import other_acl, provided
+    from tensorbus_ascend_sim._launcher.provider import other_acl, provided
 
     if other := other_acl():
         pytest.skip(f"`import acl` finds {other.origin}, which the simulator does not shadow")

@@ -12,10 +12,10 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 from tensorbus.plugin import Binding, Estimate, attributes, op_name
-from tensorbus_ascend_sim._chips import Chip
 from tensorbus_ascend_sim._davinci.products import Product, product_of
 from tensorbus_ascend_sim._davinci.tasks import FRACTAL, KernelTask, Op, Tensor
-from tensorbus_ascend_sim._units import ARITHMETIC, ELEMENTWISE, MOVES, ROWS, Unit
+from tensorbus_ascend_sim._davinci.units import ARITHMETIC, ELEMENTWISE, MOVES, ROWS, Unit
+from tensorbus_ascend_sim._hardware.chips import Chip
 
 # Fitted, by least squares on logarithms, to the published throughputs of the 310P3 in benchmarks/ascend.py.
 LAUNCH_SECONDS = 3.2e-6

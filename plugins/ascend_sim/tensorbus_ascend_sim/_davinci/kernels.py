@@ -14,11 +14,11 @@ from typing import Any
 import numpy as np
 
 from tensorbus.plugin import Array, HostFunction, Launch, Session, Symbol, TensorInfo, Value, info, op_name
+from tensorbus_ascend_sim._davinci.context import ModelContext
 from tensorbus_ascend_sim._davinci.host_graph import HostGraph
+from tensorbus_ascend_sim._davinci.overflow import has_non_finite, limited
 from tensorbus_ascend_sim._davinci.tasks import KernelTask, Op, Order, Tensor
-from tensorbus_ascend_sim._hybrid import HybridModel
-from tensorbus_ascend_sim._overflow import has_non_finite, limited
-from tensorbus_ascend_sim._units import FLOAT16, FLOAT32, MOVES, dtype_of
+from tensorbus_ascend_sim._davinci.units import FLOAT16, FLOAT32, MOVES, dtype_of
 
 Constants = Callable[[Tensor], Array]
 
@@ -49,10 +49,10 @@ class Kernel:
     """
 
     def __init__(
-        self, task: KernelTask, hybrid: HybridModel, constants: Constants, rounding: Rounding
+        self, task: KernelTask, context: ModelContext, constants: Constants, rounding: Rounding
     ) -> None:
         self._task = task
-        self._hybrid = hybrid
+        self._context = context
         self._constants = constants
         self._rounding = rounding
         self._exact: dict[Op, _Function] = {}
@@ -61,7 +61,7 @@ class Kernel:
         self._watched = [
             n for n, tensor in enumerate(task.outputs) if may_overflow and tensor.dtype == FLOAT16
         ]
-        whole = _Function(task.ops, hybrid.session, constants, exact=False)
+        whole = _Function(task.ops, context.session, constants, exact=False)
         self._function = whole.function
         self.arguments = whole.arguments
 
@@ -76,7 +76,7 @@ class Kernel:
         for op in self._task.ops:
             with self._lock:
                 if op not in self._exact:
-                    self._exact[op] = _Function([op], self._hybrid.session, self._constants, exact=True)
+                    self._exact[op] = _Function([op], self._context.session, self._constants, exact=True)
             exact = self._exact[op]
             given = [arrays[tensor] for tensor in exact.arguments]
             for tensor, result in zip(op.outputs, exact.function(*given), strict=True):
@@ -86,7 +86,7 @@ class Kernel:
                         *(self._constants(t) for t in op.inputs if t is not None and t.is_constant),
                     ]
                     result = self._rounding(
-                        limited(result, read, op.node, self._task.label, self._hybrid, launch)
+                        limited(result, read, op.node, self._task.label, self._context, launch)
                     )
                 arrays[tensor] = result
         for tensor, target in zip(self._task.outputs, results, strict=True):
@@ -96,10 +96,10 @@ class Kernel:
 class CustomKernel:
     """A task that is a user's Python callable."""
 
-    def __init__(self, task: KernelTask, hybrid: HybridModel, constants: Constants) -> None:
+    def __init__(self, task: KernelTask, context: ModelContext, constants: Constants) -> None:
         (self._op,) = task.ops
-        self._hybrid = hybrid
-        self._operation = hybrid.operation(self._op.node)
+        self._context = context
+        self._operation = context.operation(self._op.node)
         self._fixed: dict[Tensor | None, Any] = {t: constants(t) for t in task.inputs if t.is_constant}
         self.arguments = [tensor for tensor in task.inputs if not tensor.is_constant]
 
@@ -110,7 +110,7 @@ class CustomKernel:
         expected = [TensorInfo(target.dtype, target.shape) for target in results]
         inputs = [arrays.get(tensor) for tensor in self._op.inputs]
         for target, result in zip(
-            results, self._hybrid.call(self._op.node, self._operation, inputs, expected), strict=True
+            results, self._context.call(self._op.node, self._operation, inputs, expected), strict=True
         ):
             np.copyto(target, result)
 

@@ -6,6 +6,7 @@ import dataclasses
 from collections.abc import Iterator, Sequence
 
 from tensorbus.plugin import DType, Node, Offer, Subgraph, Value, attributes, info, op_name
+from tensorbus_ascend_sim._davinci.context import ModelContext
 from tensorbus_ascend_sim._davinci.tasks import (
     Format,
     KernelTask,
@@ -17,8 +18,7 @@ from tensorbus_ascend_sim._davinci.tasks import (
     plain_order,
 )
 from tensorbus_ascend_sim._davinci.tensors import Tensors, new_tensor
-from tensorbus_ascend_sim._hybrid import HybridModel
-from tensorbus_ascend_sim._units import (
+from tensorbus_ascend_sim._davinci.units import (
     ELEMENTWISE,
     FLOAT16,
     FLOAT32,
@@ -46,8 +46,8 @@ _UNROUNDED_INPUTS = {
 }
 
 
-def lower(subgraph: Subgraph, hybrid: HybridModel) -> TaskList:
-    return _Lowering(subgraph, hybrid).task_list
+def lower(subgraph: Subgraph, context: ModelContext) -> TaskList:
+    return _Lowering(subgraph, context).task_list
 
 
 def dequantiser(value: Value | None) -> Node | None:
@@ -71,13 +71,13 @@ def quantised_operands(node: Node, offer: Offer) -> list[Node]:
 
 
 class _Lowering:
-    def __init__(self, subgraph: Subgraph, hybrid: HybridModel) -> None:
+    def __init__(self, subgraph: Subgraph, context: ModelContext) -> None:
         self.task_list = TaskList()
         self._subgraph = subgraph
-        self._hybrid = hybrid
-        self._tensors = Tensors(subgraph, hybrid, self.task_list)
+        self._context = context
+        self._tensors = Tensors(subgraph, context, self.task_list)
         self._cube_results: set[Tensor] = set()
-        self._assigned = {node: assign(node, hybrid) for node in subgraph.nodes}
+        self._assigned = {node: assign(node, context) for node in subgraph.nodes}
         self._int8 = {node for node in subgraph.nodes if self._fits_int8_cube(node)}
         for node in self._int8:  # integer products are exact, so no mode moves them off the cube
             self._assigned[node] = self._assigned[node]._replace(unit="cube")
@@ -217,7 +217,7 @@ class _Lowering:
             ]
             ops.append(Op(source, tuple(inputs), (new_tensor(value, dtype_of(value)),), as_declared=True))
             return ops[-1].outputs[0]
-        if position in self._hybrid.session.operators[name].shape_inputs:
+        if position in self._context.session.operators[name].shape_inputs:
             return (
                 self._tensors.shape_constant(value)
                 if self._tensors.is_fixed(value)

@@ -1,4 +1,4 @@
-"""The DaVinci model, and the task that holds it."""
+"""The DaVinci model: a task list with its weights and kernels."""
 
 from __future__ import annotations
 
@@ -6,14 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from tensorbus.plugin import Array, Binding, Buffer, Node, Plan, Refusal, Subgraph, Task, info, release_pages
+from tensorbus.plugin import Array, Binding, Buffer, Refusal, Subgraph, info, release_pages
+from tensorbus_ascend_sim._davinci.context import GLOBAL_STEP, ModelContext
 from tensorbus_ascend_sim._davinci.kernels import CustomKernel, Kernel, Rounding
 from tensorbus_ascend_sim._davinci.lowering import lower
+from tensorbus_ascend_sim._davinci.overflow import LARGEST, has_non_finite
 from tensorbus_ascend_sim._davinci.plan import DavinciPlan
 from tensorbus_ascend_sim._davinci.tasks import KernelTask, Tensor
-from tensorbus_ascend_sim._hybrid import GLOBAL_STEP, HybridModel
-from tensorbus_ascend_sim._overflow import LARGEST, has_non_finite
-from tensorbus_ascend_sim._units import FLOAT16
+from tensorbus_ascend_sim._davinci.units import FLOAT16
 
 _ELEMENTS_AT_ONCE = 1 << 20
 
@@ -30,46 +30,46 @@ class DavinciModel:
 
     known_node = True
 
-    def __init__(self, subgraph: Subgraph, hybrid: HybridModel) -> None:
+    def __init__(self, subgraph: Subgraph, context: ModelContext) -> None:
         self.name = subgraph.name
         self.subgraph = subgraph
-        self.hybrid = hybrid
-        self.device_id = hybrid.device_id
-        self.task_list = lower(subgraph, hybrid)
+        self.context = context
+        self.device_id = context.device_id
+        self.task_list = lower(subgraph, context)
         self.memory_size = 0
         self.weight_size = self.task_list.weight_size
-        self.variable_size = sum(variable.nbytes for variable in hybrid.variables.values())
-        self.global_step = hybrid.variables[GLOBAL_STEP]
+        self.variable_size = sum(variable.nbytes for variable in context.variables.values())
+        self.global_step = context.variables[GLOBAL_STEP]
         self.kernels: dict[KernelTask, Kernel | CustomKernel] = {}
         self._weights: Array | None = None
 
     @property
     def dump(self) -> Any:
         """The session's dump settings as they are now, or None. The core writes the files."""
-        return self.hybrid.session.settings.get("dump")
+        return self.context.session.settings.get("dump")
 
     def init(self, weight_buffer: Buffer | None) -> None:
         """Fill the weight block, and load each task's kernel."""
-        rounding = Rounding(self.hybrid.session)
+        rounding = Rounding(self.context.session)
         if weight_buffer is not None:
-            self._weights = self.hybrid.memory.view(weight_buffer)
+            self._weights = self.context.memory.view(weight_buffer)
         for tensor in self.task_list.weights:
             self._load_weight(tensor, rounding)
         for task in self.task_list.tasks:
             if task.is_custom:
-                self.kernels[task] = CustomKernel(task, self.hybrid, self._constant)
+                self.kernels[task] = CustomKernel(task, self.context, self._constant)
             elif task.ops:
-                self.kernels[task] = Kernel(task, self.hybrid, self._constant, rounding)
+                self.kernels[task] = Kernel(task, self.context, self._constant, rounding)
 
     def bind(self, binding: Binding) -> DavinciPlan:
-        plan = DavinciPlan(self, binding)
+        plan = DavinciPlan(self.subgraph, self.task_list, self.kernels, self.context, binding)
         self.check_fits(plan.workspace_bytes)
         self.memory_size = max(self.memory_size, plan.workspace_bytes)
         return plan
 
     def check_fits(self, memory_size: int) -> None:
         """Refuse what even an empty chip could not hold, so that another device may take it."""
-        chip = self.hybrid.chip
+        chip = self.context.chip
         if self.weight_size + memory_size > chip.memory_bytes:
             raise Refusal(
                 f"needs {self.weight_size:,} bytes of weights and {memory_size:,} of feature maps, "
@@ -104,60 +104,7 @@ class DavinciModel:
         beyond = np.isinf(half) & np.isfinite(exact)
         if beyond.any():
             half[beyond] = np.copysign(LARGEST, exact[beyond])
-            self.hybrid.session.warn(
+            self.context.session.warn(
                 f"constant {tensor.value.name!r} holds {exact[beyond][0]:.3g}, beyond float16's range, "
                 f"and is clamped to {half[beyond][0]:.0f}"
             )
-
-
-class KnownNodeTask(Task):
-    """The executor of a known subgraph.
-
-    Attributes:
-        reuse_inputs, ref_outputs: the outputs that are just an input or a constant, which the core passes on.
-    """
-
-    def __init__(self, subgraph: Subgraph, hybrid: HybridModel) -> None:
-        self.reuse_inputs = subgraph.reuse_inputs
-        self.ref_outputs = subgraph.ref_outputs
-        self.davinci_model = DavinciModel(subgraph, hybrid)
-        self._hybrid = hybrid
-        self._weight_buffer: Buffer | None = None
-
-    @classmethod
-    def load(cls, subgraph: Subgraph, hybrid: HybridModel) -> KnownNodeTask:
-        """Compile the subgraph, file a buffer for its weights under its name, and initialise it."""
-        task = cls(subgraph, hybrid)
-        model = task.davinci_model
-        model.check_fits(0)
-        hybrid.weight_buffers.pop(model.name, None)
-        if model.weight_size:
-            hybrid.weight_buffers[model.name] = hybrid.session.allocate(
-                np.dtype(np.uint8), (model.weight_size,)
-            )
-        task.init()
-        hybrid.davinci_models.append(model)
-        return task
-
-    def init(self) -> None:
-        self._weight_buffer = self._hybrid.weight_buffers.get(self.davinci_model.name)
-        self.init_davinci_model(self._weight_buffer)
-
-    def init_davinci_model(self, weight_buffer: Buffer | None) -> None:
-        """The one step that touches the device. With it patched out, a model binds and has estimates."""
-        self.davinci_model.init(weight_buffer)
-
-    def bind(self, binding: Binding) -> Plan:
-        self._hybrid.check_shapes(binding)
-        return self.davinci_model.bind(binding)
-
-    def kernel(self, node: Node) -> str | None:
-        return self.davinci_model.task_list.kernels.get(node)
-
-    def close(self) -> None:
-        model = self.davinci_model
-        model.release()
-        if model in self._hybrid.davinci_models:
-            self._hybrid.davinci_models.remove(model)
-        if self._hybrid.weight_buffers.get(model.name) is self._weight_buffer:
-            self._hybrid.weight_buffers.pop(model.name, None)

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import functools
 import time
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, TypeAlias
+from collections.abc import Mapping, Sequence
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -19,15 +19,15 @@ from tensorbus.plugin import (
     MemoryRegion,
     Plan,
     Step,
+    Subgraph,
     plan_memory,
 )
+from tensorbus_ascend_sim._davinci.context import ModelContext
 from tensorbus_ascend_sim._davinci.cost import estimate, task_work
-from tensorbus_ascend_sim._davinci.tasks import OFFSET_ALIGNMENT, KernelTask, Storage, Tensor
+from tensorbus_ascend_sim._davinci.kernels import CustomKernel, Kernel
+from tensorbus_ascend_sim._davinci.tasks import OFFSET_ALIGNMENT, KernelTask, Storage, TaskList, Tensor
+from tensorbus_ascend_sim._davinci.units import dtype_of
 from tensorbus_ascend_sim._om.description import padded
-from tensorbus_ascend_sim._units import dtype_of
-
-if TYPE_CHECKING:
-    from tensorbus_ascend_sim._davinci.model import DavinciModel
 
 _View: TypeAlias = tuple[tuple[int, ...], DType, int, int]
 """A shape, a type, the number of a buffer, and an offset in it."""
@@ -38,11 +38,18 @@ _BYTES = np.dtype(np.uint8)
 class DavinciPlan(Plan):
     """Its buffers are the feature-map block, the inputs, the outputs and the parameters, in that order."""
 
-    def __init__(self, model: DavinciModel, binding: Binding) -> None:
-        subgraph = model.subgraph
-        self._model = model
+    def __init__(
+        self,
+        subgraph: Subgraph,
+        task_list: TaskList,
+        kernels: Mapping[KernelTask, Kernel | CustomKernel],
+        context: ModelContext,
+        binding: Binding,
+    ) -> None:
+        self._task_list = task_list
+        self._context = context
         self._binding = binding
-        self._lifetimes = _lifetimes(model.task_list.tasks, binding)
+        self._lifetimes = _lifetimes(task_list.tasks, binding)
         self._offsets, self.workspace_bytes = plan_memory(self._lifetimes, OFFSET_ALIGNMENT)
         self._outputs = [(dtype_of(value), binding.shape(value)) for value in subgraph.outputs]
         self._parameters = [np.ravel(binding.value(value)).view(_BYTES) for value in subgraph.parameters]
@@ -50,18 +57,18 @@ class DavinciPlan(Plan):
         self._first_buffer = {"input": 1, "output": outputs_at, "parameter": outputs_at + len(self._outputs)}
         self._calls = [
             (index, kernel.run, [*map(self._view, kernel.arguments)], [*map(self._view, task.outputs)])
-            for index, task in enumerate(model.task_list.tasks)
-            if (kernel := model.kernels.get(task)) is not None
+            for index, task in enumerate(task_list.tasks)
+            if (kernel := kernels.get(task)) is not None
         ]
 
     @functools.cached_property
     def steps(self) -> Sequence[Step]:  # type: ignore[override]
-        chip, weights = self._model.hybrid.chip, self._model.weight_size
+        chip, weights = self._context.chip, self._task_list.weight_size
         return [
             Step.of(
                 task.label, task.nodes, estimate(task_work(task, self._binding, weights), chip), task.unit
             )
-            for task in self._model.task_list.tasks
+            for task in self._task_list.tasks
         ]
 
     @functools.cached_property
@@ -98,7 +105,7 @@ class DavinciPlan(Plan):
     def _bytes(self, buffer: Buffer | None) -> Array | None:
         if buffer is None:
             return None
-        return self._model.hybrid.memory.view(Buffer(buffer.handle, _BYTES, (buffer.nbytes,)))
+        return self._context.memory.view(Buffer(buffer.handle, _BYTES, (buffer.nbytes,)))
 
     def _view(self, tensor: Tensor) -> _View:
         sizes, storage = self._binding.shape(tensor.value), tensor.storage

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from tensorbus.plugin import Binding, Node, attributes, op_name
 from tensorbus_ascend_sim._davinci.tasks import FRACTAL
-from tensorbus_ascend_sim._units import INTEGER_PRODUCTS, PRODUCTS, RECURRENT
+from tensorbus_ascend_sim._davinci.units import INTEGER_PRODUCTS, PRODUCTS, RECURRENT
 
 
 class Product(NamedTuple):

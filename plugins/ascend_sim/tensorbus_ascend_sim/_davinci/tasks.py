@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import Literal, TypeAlias
 
 from tensorbus.plugin import Array, DType, Node, Value, info
-from tensorbus_ascend_sim._units import Unit
+from tensorbus_ascend_sim._davinci.units import Unit
 
 Order: TypeAlias = tuple[int, ...]
 Format: TypeAlias = Literal["ND", "NC1HWC0", "FRACTAL_NZ", "FRACTAL_Z"]

@@ -9,6 +9,7 @@ from collections.abc import Callable
 import numpy as np
 
 from tensorbus.plugin import Array, DType, Node, Subgraph, Value, constant, info, is_constant, op_name
+from tensorbus_ascend_sim._davinci.context import ModelContext
 from tensorbus_ascend_sim._davinci.tasks import (
     OFFSET_ALIGNMENT,
     Format,
@@ -21,9 +22,8 @@ from tensorbus_ascend_sim._davinci.tasks import (
     plain_order,
     round_up,
 )
-from tensorbus_ascend_sim._hybrid import HybridModel
+from tensorbus_ascend_sim._davinci.units import RESHAPES, dtype_of
 from tensorbus_ascend_sim._om.description import padded
-from tensorbus_ascend_sim._units import RESHAPES, dtype_of
 
 _FOLDED = RESHAPES | {"QuantizeLinear", "DequantizeLinear", "Transpose", "Cast"}
 
@@ -34,10 +34,10 @@ class Tensors:
     folded: the nodes that only rearrange or requantise weights, which is done while loading them.
     """
 
-    def __init__(self, subgraph: Subgraph, hybrid: HybridModel, task_list: TaskList) -> None:
+    def __init__(self, subgraph: Subgraph, context: ModelContext, task_list: TaskList) -> None:
         self.held: dict[Value, Tensor] = {}
         self.folded: set[Node] = set()
-        self._hybrid = hybrid
+        self._context = context
         self._list = task_list
         self._weights: dict[tuple[Value, DType], Tensor] = {}
         self._converted: dict[tuple[Tensor, object], Tensor] = {}
@@ -49,7 +49,7 @@ class Tensors:
             storage = Storage(value.name or "", "parameter", index)
             self.held[value] = new_tensor(value, dtype_of(value), storage=storage)
         for node in subgraph.nodes:
-            may_fold = op_name(node) in _FOLDED and op_name(node) not in hybrid.kernels
+            may_fold = op_name(node) in _FOLDED and op_name(node) not in context.kernels
             if may_fold and all(value is None or self.is_fixed(value) for value in node.inputs):
                 self.folded.add(node)
 
@@ -103,7 +103,7 @@ class Tensors:
         return target
 
     def _contents(self, value: Value) -> Callable[[], Array]:
-        return functools.partial(_evaluate, value, self._hybrid)
+        return functools.partial(_evaluate, value, self._context)
 
 
 def new_tensor(
@@ -117,10 +117,10 @@ def new_tensor(
     return Tensor(value, dtype, storage or Storage(value.name or ""), order, format)
 
 
-def _evaluate(value: Value, hybrid: HybridModel) -> Array:
+def _evaluate(value: Value, context: ModelContext) -> Array:
     node = value.producer()
     if is_constant(value) or node is None:
         return np.asarray(constant(value))
-    inputs = [None if each is None else _evaluate(each, hybrid) for each in node.inputs]
+    inputs = [None if each is None else _evaluate(each, context) for each in node.inputs]
     with np.errstate(all="ignore"):
-        return np.asarray(hybrid.operation(node).compute(inputs)[0])
+        return np.asarray(context.operation(node).compute(inputs)[0])

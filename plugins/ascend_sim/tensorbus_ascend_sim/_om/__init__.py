@@ -1,1 +1,1 @@
-"""Offline models: reading, describing and writing `.om` files."""
+"""The `.om` file format: its container, its messages, and what it says of a model."""

@@ -6,7 +6,7 @@ import math
 from dataclasses import dataclass
 
 from tensorbus.plugin import DType, format_shape
-from tensorbus_ascend_sim._gears import DYNAMIC, UNKNOWN_RANK, Dims, Gears
+from tensorbus_ascend_sim._om.gears import DYNAMIC, UNKNOWN_RANK, Dims, Gears
 
 _BLOCK = 32
 

@@ -9,8 +9,8 @@ from typing import Any, TypeVar
 import numpy as np
 
 from tensorbus.plugin import ModelError
-from tensorbus_ascend_sim._gears import GEAR_INPUT, GEAR_KINDS, Gears
 from tensorbus_ascend_sim._om.description import ModelDescription, TensorDescription
+from tensorbus_ascend_sim._om.gears import GEAR_INPUT, GEAR_KINDS, Gears
 from tensorbus_ascend_sim._om.proto import attributes, message, set_attributes, text
 
 T = TypeVar("T")

@@ -7,14 +7,15 @@ import math
 import numpy as np
 
 from tensorbus.plugin import Array, OutOfMemoryError, TensorbusError, format_shape
-from tensorbus_ascend_sim._gears import GEAR_INPUT, Dims, Gears, check_ranges
 from tensorbus_ascend_sim._om.description import TensorDescription, padded
+from tensorbus_ascend_sim._om.gears import GEAR_INPUT, Dims, Gears, check_ranges
 from tensorbus_ascend_sim._status import AscendError, Status
 from tensorbus_ascend_sim.acl._addresses import Span
 from tensorbus_ascend_sim.acl._constants import DTYPE_CODES, FORMATS, UNDEFINED
 from tensorbus_ascend_sim.acl._datasets import DataBuffer, Dataset, TensorDesc
+from tensorbus_ascend_sim.acl._loading import find_model
 from tensorbus_ascend_sim.acl._machine import Machine
-from tensorbus_ascend_sim.acl._models import GEAR_DTYPE, LoadedModel, find_model
+from tensorbus_ascend_sim.acl._models import GEAR_DTYPE, LoadedModel
 from tensorbus_ascend_sim.acl._sanitiser import Misuse, call_site
 from tensorbus_ascend_sim.acl._streams import Stream
 

@@ -9,19 +9,19 @@ import os
 import threading
 from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, cast
 
-from tensorbus.plugin import OutOfMemoryError, SimulatedMemory
-from tensorbus_ascend_sim._acl_provider import inherited_settings
-from tensorbus_ascend_sim._chips import Chip
+from tensorbus.plugin import OutOfMemoryError
 from tensorbus_ascend_sim._device import AscendDevice
+from tensorbus_ascend_sim._launcher.provider import inherited_settings
+from tensorbus_ascend_sim._offline.twins import Twins
 from tensorbus_ascend_sim._om.description import padded
 from tensorbus_ascend_sim._status import AscendError, Status
-from tensorbus_ascend_sim._twins import Twins
 from tensorbus_ascend_sim.acl._addresses import AddressSpace, Block, Span
+from tensorbus_ascend_sim.acl._cards import Card, Context
 from tensorbus_ascend_sim.acl._faults import Faults
 from tensorbus_ascend_sim.acl._handles import Handles, noun
+from tensorbus_ascend_sim.acl._models import LoadedModel
 from tensorbus_ascend_sim.acl._races import Races
 from tensorbus_ascend_sim.acl._sanitiser import Misuse, Sanitiser, Site, call_site, log
 from tensorbus_ascend_sim.acl._settings import Settings
@@ -29,39 +29,8 @@ from tensorbus_ascend_sim.acl._streams import Event, Scheduler, Stream
 
 if TYPE_CHECKING:
     from tensorbus.plugin import Runtime
-    from tensorbus_ascend_sim.acl._models import LoadedModel
 
 _LEAKS_SHOWN = 10
-
-
-@dataclass(eq=False)
-class Card:
-    """Attributes:
-    users: how many calls of `set_device` no `reset_device` has undone.
-    """
-
-    device: AscendDevice
-    label: str
-    chip: Chip
-    users: int = 0
-    default_context: Context | None = None
-
-    @property
-    def memory(self) -> SimulatedMemory:
-        return self.device.memory_of(self.chip)
-
-    def reserve(self, size: int) -> Callable[[], None]:
-        """Take room in the memory that models use too, and return what gives it back."""
-        memory = self.memory
-        return functools.partial(memory.free, memory.allocate(size))
-
-
-@dataclass(eq=False)
-class Context:
-    card: Card
-    default_stream: Stream = field(init=False)
-    handle: int = 0
-    is_alive: bool = True
 
 
 class _ThreadState(threading.local):

@@ -11,9 +11,9 @@ from typing import Any, Literal
 import yaml
 
 from tensorbus.plugin import ConfigError, parse_options
-from tensorbus_ascend_sim._chips import DEFAULT_SOC, Chip, find_chip
+from tensorbus_ascend_sim._hardware.chips import DEFAULT_SOC, Chip, find_chip
+from tensorbus_ascend_sim._offline.twins import Twins
 from tensorbus_ascend_sim._options import AscendOptions
-from tensorbus_ascend_sim._twins import Twins
 
 
 @dataclass(frozen=True)

@@ -7,25 +7,18 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from tensorbus_ascend_sim._gears import Dims, GearKind
-from tensorbus_ascend_sim._offline import load_offline
+from tensorbus_ascend_sim._offline.model import load_offline
 from tensorbus_ascend_sim._om.description import TensorDescription
 from tensorbus_ascend_sim._om.file import read_om
+from tensorbus_ascend_sim._om.gears import Dims, GearKind
 from tensorbus_ascend_sim._status import AscendError, Status
 from tensorbus_ascend_sim.acl._calls import bare, call, calls_of, invalid, not_simulated
 from tensorbus_ascend_sim.acl._constants import DTYPE_CODES, FORMATS, UNDEFINED
 from tensorbus_ascend_sim.acl._datasets import DataBuffer, Dataset, TensorDesc
 from tensorbus_ascend_sim.acl._execution import Execution, gear_span
+from tensorbus_ascend_sim.acl._loading import as_load_failure, find_model, load_model
 from tensorbus_ascend_sim.acl._machine import machine
-from tensorbus_ascend_sim.acl._models import (
-    GEAR_DTYPE,
-    LoadedModel,
-    ModelDesc,
-    as_load_failure,
-    dims_dict,
-    find_model,
-    load_model,
-)
+from tensorbus_ascend_sim.acl._models import GEAR_DTYPE, LoadedModel, ModelDesc, dims_dict
 
 _NOT_FOUND = [Status.ACL_ERROR_INVALID_PARAM]  # scripts look for the gear input to learn if there is one
 

@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING, Any
 from tensorbus_ascend_sim._status import AscendError, Status
 from tensorbus_ascend_sim.acl import _transfers
 from tensorbus_ascend_sim.acl._calls import call, calls_of, invalid, not_simulated
+from tensorbus_ascend_sim.acl._cards import Context
 from tensorbus_ascend_sim.acl._constants import POLICIES, RUN_MODES
-from tensorbus_ascend_sim.acl._machine import Context, machine
+from tensorbus_ascend_sim.acl._machine import machine
 from tensorbus_ascend_sim.acl._streams import Event, Mark, Stream, learn
 
 _BANDWIDTH_FLAGS = 0x1100  # ACL_MEM_TYPE_LOW_BAND_WIDTH and HIGH_BAND_WIDTH, which a policy may carry

@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from tensorbus.plugin import ConfigError, InvalidParameterError, did_you_mean
-from tensorbus_ascend_sim._acl_provider import SETTINGS_VARIABLE, inherited_settings
-from tensorbus_ascend_sim._twins import Tensors
+from tensorbus_ascend_sim._launcher.provider import SETTINGS_VARIABLE, inherited_settings
+from tensorbus_ascend_sim._offline.twins import TensorSpecs
 from tensorbus_ascend_sim.acl._calls import CALLS, NotSimulatedError
 from tensorbus_ascend_sim.acl._constants import CONSTANTS
 from tensorbus_ascend_sim.acl._faults import Fault
@@ -57,8 +57,8 @@ def map_model(
     path: str | os.PathLike[str],
     twin: Any,
     *,
-    inputs: Tensors | None = None,
-    outputs: Tensors | None = None,
+    inputs: TensorSpecs | None = None,
+    outputs: TensorSpecs | None = None,
     options: Mapping[str, Any] | None = None,
 ) -> None:
     """Have an `.om` path, which need not exist, load an ONNX model or a callable, in this process.

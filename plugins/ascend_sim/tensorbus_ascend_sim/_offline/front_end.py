@@ -5,10 +5,10 @@ from __future__ import annotations
 import dataclasses
 
 from tensorbus.plugin import FrontEnd, ModelGraph, ModelSource
+from tensorbus_ascend_sim._offline.vendor import vendor_graph
 from tensorbus_ascend_sim._om import container
 from tensorbus_ascend_sim._om.file import OmFile, read_om
 from tensorbus_ascend_sim._om.model_def import COUNTS
-from tensorbus_ascend_sim._om.vendor import vendor_graph
 
 
 class OmFrontEnd(FrontEnd):

@@ -15,7 +15,7 @@ from tensorbus.plugin import ConfigError, parse_options
 from tensorbus_ascend_sim._om.description import ModelDescription, TensorDescription
 from tensorbus_ascend_sim._status import OmError, Status
 
-Tensors: TypeAlias = Mapping[str, tuple[Any, Sequence[int]]]
+TensorSpecs: TypeAlias = Mapping[str, tuple[Any, Sequence[int]]]
 """An element type and a shape for each name, in order."""
 
 
@@ -75,8 +75,8 @@ class Twins:
         path: str | os.PathLike[str],
         model: Any,
         *,
-        inputs: Tensors | None = None,
-        outputs: Tensors | None = None,
+        inputs: TensorSpecs | None = None,
+        outputs: TensorSpecs | None = None,
         options: Mapping[str, Any] | None = None,
     ) -> None:
         """Map a path to a twin, as `Twin` describes. For example `inputs={"x": ("float32", [1, 3])}`."""
@@ -139,7 +139,7 @@ def check_twin(wanted: ModelDescription, role: str, found: Sequence[TensorDescri
     )
 
 
-def _described(tensors: Tensors | None) -> tuple[TensorDescription, ...] | None:
+def _described(tensors: TensorSpecs | None) -> tuple[TensorDescription, ...] | None:
     if tensors is None:
         return None
     try:

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from tensorbus.plugin import Array, Launch, Node, Step, op_name, origins
-from tensorbus_ascend_sim._hybrid import HybridModel
-from tensorbus_ascend_sim._units import FLOAT16
+from tensorbus_ascend_sim._davinci.context import ModelContext
+from tensorbus_ascend_sim._davinci.units import FLOAT16
 
 LARGEST = 65504.0
 ROUNDS_TO_INFINITY = 65520.0
@@ -29,7 +29,7 @@ def has_non_finite(half: Array) -> bool:
 
 
 def limited(
-    exact: Array, inputs: Sequence[Array], node: Node, label: str, hybrid: HybridModel, launch: Launch
+    exact: Array, inputs: Sequence[Array], node: Node, label: str, context: ModelContext, launch: Launch
 ) -> Array:
     """A node's result as the chip leaves it before rounding. Overflow is counted, and the first is named.
 
@@ -42,13 +42,13 @@ def limited(
     if not count:
         return exact
     launch.count(Step(label, origins(node)[:1]), "overflow", count)
-    saturates = hybrid.chip.overflow == "saturate"
-    if hybrid.overflowed_request != launch.request:
-        hybrid.overflowed_request = launch.request
+    saturates = context.chip.overflow == "saturate"
+    if context.overflowed_request != launch.request:
+        context.overflowed_request = launch.request
         effect = f"saturate at {LARGEST:.0f}" if saturates else "become infinite"
-        hybrid.session.warn(
+        context.session.warn(
             f"float16 overflow, first at node {origins(node)[0]!r} ({op_name(node)}): "
-            f"on {hybrid.chip.name} such values {effect}. "
+            f"on {context.chip.name} such values {effect}. "
             "List it and the nodes that read it in `keep_dtype`, or change `precision_mode`."
         )
     return np.where(beyond, np.copysign(exact.dtype.type(LARGEST), exact), exact) if saturates else exact

@@ -4,19 +4,25 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any, Protocol, cast
 
 import numpy as np
 
 from tensorbus.plugin import ModelError, ModelGraph
-from tensorbus_ascend_sim._gears import Dims, dims_of
 from tensorbus_ascend_sim._om.description import ModelDescription, TensorDescription
+from tensorbus_ascend_sim._om.gears import Dims, dims_of
 
 if TYPE_CHECKING:
     from tensorbus.plugin import Model, Runtime
-    from tensorbus_ascend_sim._device import AscendDevice
+    from tensorbus_ascend_sim._executor.hybrid_model import HybridModel
 
 TARGET_TYPE = "MINI"
+
+
+class _HoldsModels(Protocol):
+    """The device, as far as describing needs it."""
+
+    def hybrid_model(self, model: Model) -> HybridModel: ...
 
 
 def tensors_of(specs: Sequence[Any]) -> tuple[TensorDescription, ...]:
@@ -39,7 +45,7 @@ def describe_model(
     runtime: Runtime, graph: ModelGraph, model: Model, device: str, input_format: str | None = None
 ) -> ModelDescription:
     """Describe `model`, which is `graph` compiled for `device`. Sizes are those of its largest shapes."""
-    hybrid = cast("AscendDevice", runtime.device(device)).hybrid_model(model)
+    hybrid = cast(_HoldsModels, runtime.device(device)).hybrid_model(model)
     options, gears = hybrid.options, hybrid.options.gears()
     inputs, outputs = tensors_of(model.inputs), tensors_of(model.outputs)
     names, declared = [tensor.name for tensor in inputs], [tensor.shape for tensor in inputs]
@@ -103,7 +109,7 @@ def _memory_size(
 ) -> int:
     kept = {name: options[name] for name in ("soc", "chips", "precision_mode", "keep_dtype", "context")}
     with runtime.compile(graph, [device], {device: kept}, shapes=shapes) as pinned:
-        return cast("AscendDevice", runtime.device(device)).hybrid_model(pinned).memory_size
+        return cast(_HoldsModels, runtime.device(device)).hybrid_model(pinned).memory_size
 
 
 def _most_elements(shapes: Sequence[Dims]) -> int | None:

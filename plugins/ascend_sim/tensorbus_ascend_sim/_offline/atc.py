@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import Any
 
 from tensorbus.plugin import ConfigError, Runtime, did_you_mean, parse_options
-from tensorbus_ascend_sim import _atc_edits as edits
-from tensorbus_ascend_sim._gears import DYNAMIC, Dims
-from tensorbus_ascend_sim._om.describing import describe_model
+from tensorbus_ascend_sim._offline import edits
+from tensorbus_ascend_sim._offline.describing import describe_model
 from tensorbus_ascend_sim._om.file import DEVICE, write_om
+from tensorbus_ascend_sim._om.gears import DYNAMIC, Dims
 from tensorbus_ascend_sim._options import AscendOptions
 
 _OTHER_FRAMEWORKS = {"0": "Caffe", "1": "MindSpore", "3": "TensorFlow"}

@@ -1,4 +1,4 @@
-"""The executors of a hybrid model's nodes."""
+"""The executors of a node whose shapes only its own run tells."""
 
 from __future__ import annotations
 
@@ -8,25 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from tensorbus.plugin import Array, Binding, Launch, Node, Plan, Runtime, Step, Subgraph, Task, op_name
+from tensorbus.plugin import Array, Binding, Launch, Node, Plan, Step, Subgraph, Task, op_name
 from tensorbus_ascend_sim._davinci.cost import Work, estimate
-from tensorbus_ascend_sim._davinci.model import KnownNodeTask
-from tensorbus_ascend_sim._hybrid import HybridModel
-from tensorbus_ascend_sim._offline import load_twin
-from tensorbus_ascend_sim._om.file import DEVICE
-from tensorbus_ascend_sim._om.vendor import MACHINE_CODE, describe_node
-from tensorbus_ascend_sim._overflow import limited
-from tensorbus_ascend_sim._twins import Twin
-from tensorbus_ascend_sim._units import FLOAT16, FLOAT32, RESHAPES, assign
-
-
-def load_task(subgraph: Subgraph, hybrid: HybridModel) -> Task:
-    if subgraph.known:
-        return KnownNodeTask.load(subgraph, hybrid)
-    (node,) = subgraph.nodes
-    if op_name(node) == MACHINE_CODE and hybrid.options.twin is not None:
-        return TwinNodeTask(subgraph, hybrid)
-    return (CustomNodeTask if assign(node, hybrid).is_custom else NodeTask)(subgraph, hybrid)
+from tensorbus_ascend_sim._davinci.overflow import limited
+from tensorbus_ascend_sim._davinci.units import FLOAT16, FLOAT32, RESHAPES, assign
+from tensorbus_ascend_sim._executor.hybrid_model import HybridModel
 
 
 class NodeTask(Task):
@@ -71,31 +57,6 @@ class CustomNodeTask(NodeTask):
             None if value is None else given[value] if value in given else binding.value(value)
             for value in self.node.inputs
         ]
-
-
-class TwinNodeTask(CustomNodeTask):
-    """A vendor's machine code, for which the option `twin` names an ONNX model."""
-
-    def prepare(self) -> None:
-        options = self.hybrid.options
-        kept = {name: getattr(options, name) for name in ("soc", "chips", "precision_mode", "keep_dtype")}
-        self._runtime = Runtime()
-        try:
-            wanted = describe_node(self.node)
-            self._twin = load_twin(self._runtime, Twin(options.twin), wanted, DEVICE, kept, wanted.name)
-        except BaseException:
-            self.close()
-            raise
-
-    def compute(self, arrays: Sequence[Array], binding: Binding) -> Sequence[Array]:
-        results = self._twin.run(self.operands(arrays, binding))
-        return [results[self.node.outputs.index(value)] for value in self.subgraph.outputs]
-
-    def kernel(self, node: Node) -> str | None:
-        return "twin"
-
-    def close(self) -> None:
-        self._runtime.close()
 
 
 class _NodePlan(Plan):

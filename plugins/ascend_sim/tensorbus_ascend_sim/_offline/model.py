@@ -10,13 +10,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from tensorbus.plugin import Array, ModelGraph, TensorInfo
-from tensorbus_ascend_sim._gears import UNKNOWN_RANK, Dims, check_ranges
-from tensorbus_ascend_sim._om.describing import describe_model, output_shapes, tensors_of
+from tensorbus_ascend_sim._offline.describing import describe_model, output_shapes, tensors_of
+from tensorbus_ascend_sim._offline.twins import Twin, Twins, check_twin
+from tensorbus_ascend_sim._offline.vendor import cannot_simulate, tensor_description
 from tensorbus_ascend_sim._om.description import ModelDescription
 from tensorbus_ascend_sim._om.file import DEVICE, read_om
-from tensorbus_ascend_sim._om.vendor import cannot_simulate, tensor_description
+from tensorbus_ascend_sim._om.gears import UNKNOWN_RANK, Dims, check_ranges
 from tensorbus_ascend_sim._status import AscendParameterError, OmError, Status
-from tensorbus_ascend_sim._twins import Twin, Twins, check_twin
 
 if TYPE_CHECKING:
     from tensorbus.plugin import Model, Runtime

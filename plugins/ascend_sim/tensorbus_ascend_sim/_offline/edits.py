@@ -9,7 +9,7 @@ import onnx_ir as ir
 from onnx_ir.passes.common import RemoveUnusedNodesPass
 
 from tensorbus.plugin import ConfigError, DType, did_you_mean, format_shape
-from tensorbus_ascend_sim._gears import DYNAMIC, Dims, dims_of
+from tensorbus_ascend_sim._om.gears import DYNAMIC, Dims, dims_of
 
 T = TypeVar("T")
 

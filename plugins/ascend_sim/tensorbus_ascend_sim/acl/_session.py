@@ -14,8 +14,8 @@ import numpy as np
 
 from tensorbus.plugin import Array, DType, TensorbusError, format_shape
 from tensorbus_ascend_sim import acl as simulator
-from tensorbus_ascend_sim._gears import DYNAMIC, GEAR_INPUT, Dims
 from tensorbus_ascend_sim._om.description import TensorDescription
+from tensorbus_ascend_sim._om.gears import DYNAMIC, GEAR_INPUT, Dims
 from tensorbus_ascend_sim._status import AscendError, AscendParameterError, Status
 from tensorbus_ascend_sim.acl._constants import DTYPE_CODES, DTYPES, FORMATS, RUN_MODES, CopyKind
 

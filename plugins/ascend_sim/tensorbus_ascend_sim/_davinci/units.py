@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple, TypeAlias
 import numpy as np
 
 from tensorbus.plugin import DType, Node, Value, info, op_name, origins
-from tensorbus_ascend_sim._hybrid import HybridModel
+from tensorbus_ascend_sim._davinci.context import ModelContext
 
 Unit: TypeAlias = Literal["cube", "vector", "aicpu"]
 
@@ -65,11 +65,11 @@ class Assignment(NamedTuple):
         return "aicpu custom" if self.is_custom else self.unit
 
 
-def assign(node: Node, hybrid: HybridModel) -> Assignment:
-    name, options = op_name(node), hybrid.options
-    if name in hybrid.kernels:
+def assign(node: Node, context: ModelContext) -> Assignment:
+    name, options = op_name(node), context.options
+    if name in context.kernels:
         return Assignment("aicpu", is_custom=True)
-    operator = hybrid.session.operators.get(name)
+    operator = context.session.operators.get(name)
     sizes = operator.shape_inputs if operator else ()
     data = [value for index, value in enumerate(node.inputs) if value is not None and index not in sizes]
     types = {dtype.name for value in (*data, *node.outputs) if (dtype := info(value).dtype) is not None}

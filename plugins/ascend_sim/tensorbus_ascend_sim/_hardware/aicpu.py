@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 
 from tensorbus_ascend_sim._status import AscendParameterError, Status
 
-Kernel: TypeAlias = Callable[..., Any]
+AiCpuKernel: TypeAlias = Callable[..., Any]
 
 LOAD_KERNELS = "batchLoadsoFrombuf"
 DELETE_KERNELS = "deleteCustOp"
@@ -22,11 +22,11 @@ class AiCpu:
     """
 
     def __init__(self) -> None:
-        self._kernels: dict[int, dict[str, Kernel]] = {}
+        self._kernels: dict[int, dict[str, AiCpuKernel]] = {}
         self._sessions: set[int] = set()
         self._lock = threading.Lock()
 
-    def register(self, operator: str, kernel: Kernel, context: int = 0) -> None:
+    def register(self, operator: str, kernel: AiCpuKernel, context: int = 0) -> None:
         """Run an operator, named `Conv` or `domain.Name`, through `kernel`."""
         if not callable(kernel):
             raise AscendParameterError(
@@ -36,12 +36,12 @@ class AiCpu:
         with self._lock:
             self._kernels.setdefault(context, {})[operator] = kernel
 
-    def kernels(self, context: int = 0) -> dict[str, Kernel]:
+    def kernels(self, context: int = 0) -> dict[str, AiCpuKernel]:
         """A copy of a context's registry."""
         with self._lock:
             return dict(self._kernels.get(context, {}))
 
-    def launch(self, command: str = LOAD_KERNELS, context: int = 0) -> dict[str, Kernel]:
+    def launch(self, command: str = LOAD_KERNELS, context: int = 0) -> dict[str, AiCpuKernel]:
         """Launch one of the AI CPU's own two kernels, and return the custom kernels that it acted on.
 
         `batchLoadsoFrombuf` loads a context's kernels for a model, and `deleteCustOp` forgets them.

@@ -9,9 +9,9 @@ import numpy as np
 import onnx_ir as ir
 
 from tensorbus.plugin import ModelGraph, Node, Operator, Symbol, TensorInfo, attributes, info
-from tensorbus_ascend_sim._gears import DYNAMIC, UNKNOWN_RANK, Dims, dims_of
 from tensorbus_ascend_sim._om.description import ModelDescription, TensorDescription
 from tensorbus_ascend_sim._om.file import DEVICE
+from tensorbus_ascend_sim._om.gears import DYNAMIC, UNKNOWN_RANK, Dims, dims_of
 from tensorbus_ascend_sim._status import AscendError, Status
 
 _DOMAIN, _TYPE = "ascend", "MachineCode"

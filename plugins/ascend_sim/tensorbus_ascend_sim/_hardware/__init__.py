@@ -1,0 +1,1 @@
+"""The simulated card: the figures of each chip, and its AI CPU."""

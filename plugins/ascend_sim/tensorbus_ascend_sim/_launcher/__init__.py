@@ -1,0 +1,1 @@
+"""Runs a command, or a test session, with the simulator in place of the Ascend toolkit."""

@@ -1,0 +1,1 @@
+"""Offline models at work: `atc` builds them, and they load as themselves or as their twins."""
