@@ -1,6 +1,8 @@
 # Sourced by the other scripts: sets $root and $venv, and defines `set_up`.
+# TENSORBUS_VENV names another folder than .venv for the virtual environment.
 root=$(CDPATH= cd -- "$(dirname -- "${BASH_SOURCE[0]}")/.." && pwd -P)
-venv=$root/.venv
+venv=${TENSORBUS_VENV:-$root/.venv}
+unset TENSORBUS_VENV # a copy of these scripts that a test runs must not replace this environment
 
 fail() {
     printf '%s\n' "$@" >&2

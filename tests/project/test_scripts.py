@@ -46,6 +46,12 @@ def test_it_installs_again_only_after_a_failure_a_change_or_a_move(checkout):
     assert demo(checkout.rename(checkout.with_name("moved")))[0] == ["install", "run"]
 
 
+def test_another_environment_can_be_named(checkout):
+    assert demo(checkout, TENSORBUS_VENV=str(checkout.parent / "other"))[0] == ["install", "run"]
+    assert (checkout.parent / "other" / "bin" / "python").exists()
+    assert not (checkout / ".venv").exists()
+
+
 @pytest.mark.parametrize(("fault", "advice"), [("NO_VENV", "python3-venv"), ("TOO_OLD", "3.11 or newer")])
 def test_an_unfit_python_gets_advice(checkout, fault, advice):
     calls, message = demo(checkout, status=2, **{fault: "1"})
