@@ -1,0 +1,4 @@
+model: dense.onnx
+dataset: {path: x.npy, labels: labels.npy}
+results: results
+expect: {accuracy: 60%}

@@ -1,0 +1,4 @@
+model: dense.onnx
+inputs: {x: x.npy}
+dump: {path: dump, layers: [product, relu]}
+profile: trace.json
