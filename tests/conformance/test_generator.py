@@ -4,11 +4,11 @@ import numpy as np
 import onnx
 import pytest
 
-from tensorbus.testing.conformance._graphs import PATTERNS, chain_graph, random_graph
-from tensorbus.testing.conformance._limits import within_limit
 from tensorbus.testing.conformance._oracle import Oracle
-from tensorbus.testing.conformance._recipes import RECIPES
-from tensorbus.testing.conformance._shrink import shrink
+from tensorbus.testing.conformance.cases._graphs import PATTERNS, chain_graph, random_graph
+from tensorbus.testing.conformance.cases._input_limit import within_limit
+from tensorbus.testing.conformance.cases._recipes import RECIPES
+from tensorbus.testing.conformance.checks._shrink import shrink
 
 
 @pytest.fixture(scope="module")

@@ -12,7 +12,7 @@ import sys
 from pathlib import Path
 
 import benchmarks  # noqa: F401 - switches off ONNX Runtime's telemetry
-from tensorbus.testing.conformance._shrink import shrink
+from tensorbus.testing.conformance.checks._shrink import shrink
 from tests.differential.graphs import case_for
 from tests.differential.judge import Judge
 from tests.differential.setups import setups_for, setups_without_code

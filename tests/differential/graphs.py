@@ -5,9 +5,9 @@ import dataclasses
 import numpy as np
 import onnx
 
-from tensorbus.testing.conformance._builder import GraphBuilder, Style
-from tensorbus.testing.conformance._graphs import PATTERNS, _follow, _start, chain_graph, random_graph
-from tensorbus.testing.conformance._recipes import RECIPES
+from tensorbus.testing.conformance.cases._builder import GraphBuilder, Style
+from tensorbus.testing.conformance.cases._graphs import PATTERNS, _follow, _start, chain_graph, random_graph
+from tensorbus.testing.conformance.cases._recipes import RECIPES
 from tests.differential.recipes import HEADS
 
 

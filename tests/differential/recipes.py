@@ -3,8 +3,8 @@
 import numpy as np
 from onnx import TensorProto, helper
 
-from tensorbus.testing.conformance._builder import Tensor, Unfit
-from tensorbus.testing.conformance._recipes import _window
+from tensorbus.testing.conformance.cases._builder import Tensor, Unfit
+from tensorbus.testing.conformance.cases._recipes import _window
 
 _GATES = {"RNN": 1, "GRU": 3, "LSTM": 4}
 

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from tensorbus.testing.conformance._case import Case
+from tensorbus.testing.conformance.cases._case import Case
 from tensorbus_cpu._jit.kernels.map import Map
 from tensorbus_cpu._jit.target import host_targets
 from tests.differential.campaign import outcomes

@@ -19,12 +19,12 @@ import cloudpickle
 
 from tensorbus._contract import Tolerance
 from tensorbus.errors import InvalidParameterError, PluginError, TensorbusError
-from tensorbus.testing.conformance._bench import Bench, Subject
-from tensorbus.testing.conformance._case import Case
+from tensorbus.testing.conformance._device_under_test import DeviceSetup, DeviceUnderTest
 from tensorbus.testing.conformance._nursery import Process, start_worker
 from tensorbus.testing.conformance._outcome import CRASH, HANG, Outcome
+from tensorbus.testing.conformance.cases._case import Case
 
-Job = Callable[[Bench, Outcome, Case], None]
+Job = Callable[[DeviceUnderTest, Outcome, Case], None]
 
 _START_SECONDS = 120
 _GRACE_SECONDS = 5
@@ -38,9 +38,9 @@ class Died(Exception):
 
 
 class Child:
-    def __init__(self, subject: Subject, timeout: float) -> None:
+    def __init__(self, setup: DeviceSetup, timeout: float) -> None:
         try:
-            self._subject = cloudpickle.dumps(subject)
+            self._setup = cloudpickle.dumps(setup)
         except (pickle.PicklingError, TypeError) as error:
             raise InvalidParameterError(
                 f"the device cannot be sent to another process ({error}). Define it at the top of a module."
@@ -56,7 +56,7 @@ class Child:
         self._process = process = start_worker(self._log)
         self._replies: queue.SimpleQueue[Any] = queue.SimpleQueue()
         threading.Thread(target=_forward, args=(process.stdout, self._replies), daemon=True).start()
-        self._send((_module_places(), self._subject, self._timeout))
+        self._send((_module_places(), self._setup, self._timeout))
         reply = self._receive(_START_SECONDS)
         if isinstance(reply, TensorbusError):
             self.stop()

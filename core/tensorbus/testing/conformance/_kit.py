@@ -1,4 +1,4 @@
-"""The order of the checks, and the books on them."""
+"""Runs the conformance checks in order, and collects their results."""
 
 from __future__ import annotations
 
@@ -15,14 +15,8 @@ from typing import Any
 
 from tensorbus._contract import Device
 from tensorbus.errors import InvalidParameterError, did_you_mean
-from tensorbus.testing.conformance import _rules
-from tensorbus.testing.conformance._bench import DeviceSource, Subject
-from tensorbus.testing.conformance._case import Case
 from tensorbus.testing.conformance._child import Child, Died, Job
-from tensorbus.testing.conformance._diagnosis import diagnose
-from tensorbus.testing.conformance._graphs import PATTERNS, Chain, chain_graph, random_graph
-from tensorbus.testing.conformance._limits import within_limit
-from tensorbus.testing.conformance._node_cases import all_node_cases, node_cases
+from tensorbus.testing.conformance._device_under_test import DeviceSetup, DeviceSource
 from tensorbus.testing.conformance._outcome import (
     ACCEPTS_NOTHING,
     BAD_TOLERANCE,
@@ -32,7 +26,6 @@ from tensorbus.testing.conformance._outcome import (
     WRONG_RESULT,
     Outcome,
 )
-from tensorbus.testing.conformance._recipes import RECIPES
 from tensorbus.testing.conformance._report import (
     ConformanceReport,
     Failure,
@@ -40,8 +33,15 @@ from tensorbus.testing.conformance._report import (
     Tally,
     describe_tolerance,
 )
-from tensorbus.testing.conformance._shrink import shrink
-from tensorbus.testing.conformance._trial import run_case
+from tensorbus.testing.conformance.cases._case import Case
+from tensorbus.testing.conformance.cases._graphs import PATTERNS, Chain, chain_graph, random_graph
+from tensorbus.testing.conformance.cases._input_limit import within_limit
+from tensorbus.testing.conformance.cases._node_cases import all_node_cases, node_cases
+from tensorbus.testing.conformance.cases._recipes import RECIPES
+from tensorbus.testing.conformance.checks import _life_cycle, _memory, _threads
+from tensorbus.testing.conformance.checks._diagnosis import diagnose
+from tensorbus.testing.conformance.checks._results import run_case
+from tensorbus.testing.conformance.checks._shrink import shrink
 
 FAILURES_FOLDER = "conformance-failures"
 
@@ -80,11 +80,11 @@ _MOST_DEATHS = 3
 _SHRINK_ATTEMPTS = {CRASH: 12, HANG: 3}
 _SELDOM = 5
 _BATCH = 64
-_MEMORY_JOBS = (_rules.check_copies, _rules.check_capacity)
+_MEMORY_JOBS = (_memory.check_copies, _memory.check_capacity)
 _SAMPLE_JOBS: dict[str, tuple[Job, ...]] = {
-    "memory": (_rules.check_growth, _rules.check_out_of_memory),
-    "life cycle": (_rules.check_two_models,),
-    "threads": (_rules.check_threads,),
+    "memory": (_memory.check_growth, _memory.check_out_of_memory),
+    "life cycle": (_life_cycle.check_two_models,),
+    "threads": (_threads.check_threads,),
 }
 
 
@@ -121,7 +121,7 @@ def check_device(
         raise InvalidParameterError(f"depth is one of {', '.join(DEPTHS)}.{did_you_mean(str(depth), DEPTHS)}")
     if seed < 0 or not 0 < timeout < 1e6:
         raise InvalidParameterError("expected a seed of 0 or more, and a timeout of 0 to 1,000,000 seconds")
-    child = Child(Subject(device, options or {}, host_options or {}, DEPTHS[depth].host_jit), timeout)
+    child = Child(DeviceSetup(device, options or {}, host_options or {}, DEPTHS[depth].host_jit), timeout)
     name = device if isinstance(device, str) else getattr(device, "name", "the device")
     report = ConformanceReport(name, depth, seed, _known_operators(operators))
     try:
@@ -167,7 +167,7 @@ class _Kit:
             "node cases": self._node_cases,
             "patterns": self._chains,
             "random graphs": self._random_graphs,
-            **dict.fromkeys(_SAMPLE_JOBS, self._rules),
+            **dict.fromkeys(_SAMPLE_JOBS, self._check_samples),
             "honesty": self._honesty,
             "tolerance": self._tolerance,
         }
@@ -208,9 +208,9 @@ class _Kit:
         cases = (random_graph(seed, self._taken, patterns=self._patterns) for seed in seeds)
         self._try(check, [self._fitted(case) for case in cases if case])
 
-    def _rules(self, check: str) -> None:
+    def _check_samples(self, check: str) -> None:
         samples = list(self._varied_samples())
-        once = {"memory": _MEMORY_JOBS, "life cycle": (_rules.check_closing,)}.get(check, ())
+        once = {"memory": _MEMORY_JOBS, "life cycle": (_life_cycle.check_closing,)}.get(check, ())
         for jobs, cases in ((once, samples[:1]), (_SAMPLE_JOBS[check], samples)):
             for job in jobs:
                 for case in cases:

@@ -16,8 +16,8 @@ from tensorbus._graph import Array, Subgraph, info, op_name
 from tensorbus._ops import Operation, Operator, has_reference
 from tensorbus._plugin_kit import NumpyTask
 from tensorbus._runtime import Runtime
-from tensorbus.testing.conformance._case import Feed
 from tensorbus.testing.conformance._comparison import is_float, peak, room, slack
+from tensorbus.testing.conformance.cases._case import Feed
 
 # A device this exact is taken to read its inputs as they are, so it has no excuse at a tie.
 _EXACT = 5e-4
@@ -32,7 +32,7 @@ _PAIRS_OF_TRIALS = 12
 _Visit = Callable[[ir.Node, Operator, Sequence[Any]], Sequence[Any]]
 
 
-class Reference(Device):
+class ReferenceDevice(Device):
     """Takes every node. `visit` sees each node's inputs before it runs, and may give others."""
 
     name = "conformance-reference"
@@ -52,7 +52,7 @@ class Reference(Device):
 
 
 class _Visited(Operation):
-    def __init__(self, node: ir.Node, operator: Operator, device: Reference) -> None:
+    def __init__(self, node: ir.Node, operator: Operator, device: ReferenceDevice) -> None:
         super().__init__(node, operator)
         self._node, self._device = node, device
 
@@ -81,7 +81,7 @@ class Oracle:
 
     def __init__(self, model: onnx.ModelProto) -> None:
         runtime, self._device = _runtime()
-        self._model = runtime.compile(model, [Reference.name])
+        self._model = runtime.compile(model, [ReferenceDevice.name])
 
     def exact(self, feed: Feed) -> Exact:
         found = Exact([])
@@ -170,8 +170,8 @@ def _stepped(node: ir.Node, inputs: Sequence[Any]) -> Iterator[tuple[int, ir.Val
 
 
 @functools.cache
-def _runtime() -> tuple[Runtime, Reference]:
-    runtime, device = Runtime(), Reference()
+def _runtime() -> tuple[Runtime, ReferenceDevice]:
+    runtime, device = Runtime(), ReferenceDevice()
     runtime.register(device)
     return runtime, device
 

@@ -25,7 +25,7 @@ WRONG_BROADCAST = "wrong broadcast"
 WRONG_RESULT = "wrong result"
 
 
-class Fault(BaseException):
+class Violation(BaseException):
     """Ends a job. It is no `Exception`, so that the handlers of the core and the device let it by."""
 
     def __init__(self, kind: str, message: str) -> None:

@@ -17,8 +17,8 @@ import onnx
 
 from tensorbus._ops import builtin_operators
 from tensorbus.errors import PluginError, TensorbusError
-from tensorbus.testing.conformance._bench import Bench
-from tensorbus.testing.conformance._outcome import DISHONEST, Fault, Outcome
+from tensorbus.testing.conformance._device_under_test import DeviceUnderTest
+from tensorbus.testing.conformance._outcome import DISHONEST, Outcome, Violation
 
 
 class _ParentsModules:
@@ -57,19 +57,19 @@ def main() -> None:
         replies.write(pickle.dumps(message))
         replies.flush()
 
-    places, subject, timeout = pickle.load(sys.stdin.buffer)
+    places, setup, timeout = pickle.load(sys.stdin.buffer)
     importlib.invalidate_caches()  # a fork knows the folders as they once were
     sys.meta_path.append(_ParentsModules(places))
     try:
-        bench = Bench(pickle.loads(subject))
-        bench.check_opens()
+        tested = DeviceUnderTest(pickle.loads(setup))
+        tested.check_opens()
     except TensorbusError as error:
         return reply(error)
     except Exception as error:
         return reply(PluginError(f"the device cannot be made: {type(error).__name__}: {error}"))
     gc.freeze()  # the checks for leaks collect often
-    source = bench.subject.source
-    reply((bench.label if isinstance(source, str) else bench.device.name, bench.tolerance))
+    source = tested.setup.source
+    reply((tested.label if isinstance(source, str) else tested.device.name, tested.tolerance))
     while True:
         try:
             job, cases = pickle.load(sys.stdin.buffer)
@@ -79,8 +79,8 @@ def main() -> None:
             faulthandler.dump_traceback_later(timeout, exit=True)
             outcome = Outcome()
             try:
-                job(bench, outcome, case)
-            except Fault as fault:
+                job(tested, outcome, case)
+            except Violation as fault:
                 outcome.fault, outcome.message = fault.kind, str(fault)
             except TensorbusError as error:
                 outcome.fault, outcome.message = DISHONEST, str(error)

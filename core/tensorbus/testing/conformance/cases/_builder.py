@@ -13,7 +13,7 @@ import onnx
 from onnx import helper, numpy_helper
 
 from tensorbus._graph import Array
-from tensorbus.testing.conformance._case import Case
+from tensorbus.testing.conformance.cases._case import Case
 
 OPSET = 23
 DYNAMIC = "n"

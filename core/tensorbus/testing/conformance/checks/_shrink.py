@@ -9,9 +9,9 @@ import onnx
 
 from tensorbus._graph import Array
 from tensorbus.errors import TensorbusError
-from tensorbus.testing.conformance._case import Case
 from tensorbus.testing.conformance._comparison import is_float
 from tensorbus.testing.conformance._oracle import Oracle
+from tensorbus.testing.conformance.cases._case import Case
 
 _Values = list[dict[str, Array]]
 

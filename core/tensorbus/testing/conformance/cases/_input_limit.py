@@ -5,8 +5,8 @@ from __future__ import annotations
 import numpy as np
 
 from tensorbus._ops import builtin_operators
-from tensorbus.testing.conformance._case import Case, operator_of
 from tensorbus.testing.conformance._comparison import is_float, peak
+from tensorbus.testing.conformance.cases._case import Case, operator_of
 
 _MARGIN = 0.99  # so that rounding to the input's type stays inside
 

@@ -1,4 +1,4 @@
-"""Run one case on the device, and judge it."""
+"""Runs one case on the device, and checks its results."""
 
 from __future__ import annotations
 
@@ -12,11 +12,18 @@ from typing import Any
 from tensorbus._device import PluginCrash
 from tensorbus._model import Model
 from tensorbus.errors import TensorbusError
-from tensorbus.testing.conformance._bench import Bench
-from tensorbus.testing.conformance._case import Case, Feed
 from tensorbus.testing.conformance._comparison import Comparison
+from tensorbus.testing.conformance._device_under_test import DeviceUnderTest
 from tensorbus.testing.conformance._oracle import Exact, Oracle
-from tensorbus.testing.conformance._outcome import DISHONEST, LEAK, LIFE_CYCLE, WRONG_RESULT, Fault, Outcome
+from tensorbus.testing.conformance._outcome import (
+    DISHONEST,
+    LEAK,
+    LIFE_CYCLE,
+    WRONG_RESULT,
+    Outcome,
+    Violation,
+)
+from tensorbus.testing.conformance.cases._case import Case, Feed
 
 _GROWTH = 256  # of a device's limit, on the way through a graph
 
@@ -29,55 +36,76 @@ _WARNINGS = {
 
 
 @contextlib.contextmanager
-def watching(bench: Bench) -> Iterator[list[warnings.WarningMessage]]:
-    """Raise what the ledger and the core's warnings show, which is nearer the cause than any later fault."""
-    bench.watcher.reset()
-    bench.ledger.faults.clear()
+def auditing(tested: DeviceUnderTest) -> Iterator[list[warnings.WarningMessage]]:
+    """Raise what the memory audit and the core's warnings show, which is nearer the cause than the rest."""
+    tested.launch_audit.reset()
+    tested.memory_audit.violations.clear()
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         try:
             yield caught
         finally:
-            for fault in bench.ledger.faults:
+            for fault in tested.memory_audit.violations:
                 raise fault
     for text in (str(warning.message) for warning in caught):
         for sign, kind in _WARNINGS.items():
             if sign in text:
-                raise Fault(kind, text.removeprefix(f"{bench.label}: ").split("; '")[0])
+                raise Violation(kind, text.removeprefix(f"{tested.label}: ").split("; '")[0])
 
 
-def run_case(bench: Bench, outcome: Outcome, case: Case) -> None:
-    held = bench.ledger.allocations
-    Trial(bench, outcome, case).run()
-    if bench.ledger.allocations > held:
+def run_case(tested: DeviceUnderTest, outcome: Outcome, case: Case) -> None:
+    held = tested.memory_audit.allocations
+    ResultCheck(tested, outcome, case).run()
+    if tested.memory_audit.allocations > held:
         # A pool that is filled once is no leak.
-        held = bench.ledger.allocations
-        Trial(bench, Outcome(), case).run()
-        if (lost := bench.ledger.allocations - held) > 0:
-            raise Fault(
+        held = tested.memory_audit.allocations
+        ResultCheck(tested, Outcome(), case).run()
+        if (lost := tested.memory_audit.allocations - held) > 0:
+            raise Violation(
                 LEAK, f"{lost} allocation(s) stay behind each time the model is loaded, run and closed"
             )
 
 
-class Trial:
-    def __init__(self, bench: Bench, outcome: Outcome, case: Case) -> None:
-        self._bench, self._outcome, self._case = bench, outcome, case
+def load_and_run(tested: DeviceUnderTest, case: Case) -> None:
+    feeds = tested.batches(case)[0]
+    with tested.load(case, feeds) as model:
+        ResultCheck(tested, Outcome(), case).check(model, feeds[0])
+
+
+@contextlib.contextmanager
+def blamed_on(kind: str, when: str) -> Iterator[None]:
+    """The case has passed before, so a wrong result or an error is down to the circumstances."""
+    try:
+        yield
+    except Violation as fault:
+        if fault.kind not in (WRONG_RESULT, DISHONEST):
+            raise
+        raise Violation(kind, f"{when}: {fault}") from None
+    except Exception as error:
+        raise Violation(kind, f"{when}: {error}") from None
+
+
+class ResultCheck:
+    """Holds the device's outputs for one case to the exact ones, and notes in `outcome` what ran."""
+
+    def __init__(self, tested: DeviceUnderTest, outcome: Outcome, case: Case) -> None:
+        self._tested, self._outcome, self._case = tested, outcome, case
         self._names = [value.name for value in case.model.graph.output]
 
     def run(self) -> None:
-        with watching(self._bench) as caught:
+        with auditing(self._tested) as caught:
             try:
-                for feeds in self._bench.batches(self._case):
-                    with self._bench.load(self._case, feeds) as model:
-                        taken = any(record.device == self._bench.label for record in model.placement)
+                for feeds in self._tested.batches(self._case):
+                    with self._tested.load(self._case, feeds) as model:
+                        taken = any(record.device == self._tested.label for record in model.placement)
                         for feed in [*feeds, *feeds[:1]] if taken else ():
                             self.check(model, feed)
                         self._note_refusals(model, caught)
             except TensorbusError as error:
                 if not self._is_excused(self._case.feeds[0], error):
-                    raise Fault(DISHONEST, str(error)) from None
+                    raise Violation(DISHONEST, str(error)) from None
             finally:
-                self._outcome.ran = self._bench.watcher.ran
+                self._outcome.ran = self._tested.launch_audit.ran
 
     def check(self, model: Model, feed: Feed) -> None:
         try:
@@ -85,13 +113,13 @@ class Trial:
         except TensorbusError as error:
             if self._is_excused(feed, error):
                 return
-            raise Fault(DISHONEST, str(error)) from None
+            raise Violation(DISHONEST, str(error)) from None
         if message := self.mismatch(feed, outputs):
-            raise Fault(WRONG_RESULT, message)
+            raise Violation(WRONG_RESULT, message)
 
     def mismatch(self, feed: Feed, outputs: Sequence[Any]) -> str:
         """What is wrong with the outputs, or "" if they are right or nothing is promised of them."""
-        tolerance = self._bench.tolerance
+        tolerance = self._tested.tolerance
         if self._case.expected is not None and feed is self._case.feeds[0]:
             stated = Comparison(self._names, self._case.expected, tolerance)
             if not stated.mismatch(outputs):
@@ -128,12 +156,12 @@ class Trial:
             return None
 
     def _is_promised(self, exact: Exact) -> bool:
-        tolerance = self._bench.tolerance
+        tolerance = self._tested.tolerance
         if not (exact.finite or tolerance.non_finite):
             return False
         limit = tolerance.limit
         return limit is None or (
-            self._bench.watcher.largest_input <= limit and exact.largest <= _GROWTH * limit
+            self._tested.launch_audit.largest_input <= limit and exact.largest <= _GROWTH * limit
         )
 
     def _is_excused(self, feed: Feed, error: TensorbusError) -> bool:
@@ -142,7 +170,7 @@ class Trial:
         return exact is None or not (isinstance(error, PluginCrash) or self._is_promised(exact))
 
     def _note_refusals(self, model: Model, caught: Sequence[warnings.WarningMessage]) -> None:
-        prefix = f"{self._bench.label}: "
+        prefix = f"{self._tested.label}: "
         late = [str(warning.message) for warning in caught if "will run elsewhere" in str(warning.message)]
         for record in model.placement:
             if record.reason.startswith(prefix) and any(

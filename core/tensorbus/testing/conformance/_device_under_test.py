@@ -1,4 +1,4 @@
-"""The device under test in a runtime of its own, with everything that watches it."""
+"""The device under test in a runtime of its own, with the audits of its memory and launches."""
 
 from __future__ import annotations
 
@@ -17,11 +17,11 @@ from tensorbus._registry import device_label
 from tensorbus._runtime import Runtime
 from tensorbus._schema import normal_key, parse
 from tensorbus.errors import InvalidParameterError, PluginError
-from tensorbus.testing.conformance._case import Case, Feed
 from tensorbus.testing.conformance._comparison import is_float
-from tensorbus.testing.conformance._ledger import Ledger
-from tensorbus.testing.conformance._oracle import Reference
-from tensorbus.testing.conformance._watcher import Watcher
+from tensorbus.testing.conformance._oracle import ReferenceDevice
+from tensorbus.testing.conformance.cases._case import Case, Feed
+from tensorbus.testing.conformance.checks._launch_audit import LaunchAudit
+from tensorbus.testing.conformance.checks._memory_audit import MemoryAudit
 
 DeviceSource = str | Callable[[], Device]
 
@@ -30,7 +30,7 @@ _NO_NODES = '<ir_version: 10, opset_import: ["": 21]> empty (float[1, 8] x) => (
 
 
 @dataclass(frozen=True)
-class Subject:
+class DeviceSetup:
     """What is to be tested. `host_options` are for `cpu`, where it serves another device."""
 
     source: DeviceSource
@@ -39,24 +39,24 @@ class Subject:
     host_jit: bool = False
 
 
-class Bench:
-    """Nodes that the device does not take run on the core's kernels, so any fault is the device's."""
+class DeviceUnderTest:
+    """Loads cases on the device. Nodes that it leaves run on the core's kernels, so any fault is its own."""
 
-    def __init__(self, subject: Subject) -> None:
-        self.subject = subject
+    def __init__(self, setup: DeviceSetup) -> None:
+        self.setup = setup
         self.runtime = Runtime()
-        self.device = _device(self.runtime, subject.source)
+        self.device = _device(self.runtime, setup.source)
         self.label = device_label(self.device)
-        self.watcher = Watcher(self.device)
-        self.ledger = Ledger()
-        self.runtime.register(Reference())
-        self.runtime.register(self.watcher)
+        self.launch_audit = LaunchAudit(self.device)
+        self.memory_audit = MemoryAudit()
+        self.runtime.register(ReferenceDevice())
+        self.runtime.register(self.launch_audit)
         self.memory = self.device.memory  # that of the model opened last
         self._audit_memory()
         fields = (
             dataclasses.fields(self.device.Options) if dataclasses.is_dataclass(self.device.Options) else ()
         )
-        given = set(map(normal_key, subject.options))
+        given = set(map(normal_key, setup.options))
         self.calibrates = _CALIBRATION in {field.name for field in fields} - given
         options = parse(self.device.Options, self._options([{"x": np.ones(1)}]), path=("options", self.label))
         self.tolerance = _checked(self.device.tolerance(options))
@@ -68,11 +68,11 @@ class Bench:
 
     def load(self, case: Case, feeds: Sequence[Feed]) -> Model:
         """A model for these requests, which must be one of `batches`."""
-        host = {normal_key(key): value for key, value in self.subject.host_options.items()}
+        host = {normal_key(key): value for key, value in self.setup.host_options.items()}
         if self.device.name.lower() != "cpu":  # or else the option would reach the device itself
-            host.setdefault("jit", self.subject.host_jit)
+            host.setdefault("jit", self.setup.host_jit)
         options = {"cpu": host, self.label: self._options(feeds)}
-        return self.runtime.compile(case.model, [self.label, Reference.name], options)
+        return self.runtime.compile(case.model, [self.label, ReferenceDevice.name], options)
 
     def batches(self, case: Case) -> list[list[Feed]]:
         """The requests that one model can serve: all, or those of one shape if it is calibrated on them."""
@@ -83,7 +83,7 @@ class Bench:
         return list(batches.values())
 
     def _options(self, feeds: Sequence[Feed]) -> dict[str, Any]:
-        options = dict(self.subject.options)
+        options = dict(self.setup.options)
         if self.calibrates and feeds[0] and all(isinstance(item, np.ndarray) for item in feeds[0].values()):
             samples = {name: np.stack([feed[name] for feed in feeds]) for name in feeds[0]}
             options[_CALIBRATION] = {
@@ -97,10 +97,10 @@ class Bench:
 
         def open_and_audit(session: Session) -> None:
             open_device(session)
-            self.ledger.audit(session.memory)
+            self.memory_audit.attach(session.memory)
             self.memory = session.memory
 
-        self.ledger.audit(self.device.memory)
+        self.memory_audit.attach(self.device.memory)
         vars(self.device)["open"] = open_and_audit
 
 

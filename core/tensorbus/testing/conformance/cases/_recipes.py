@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import onnx
 
-from tensorbus.testing.conformance._builder import Dims, GraphBuilder, Tensor, Unfit
+from tensorbus.testing.conformance.cases._builder import Dims, GraphBuilder, Tensor, Unfit
 
 Recipe = Callable[[GraphBuilder, Tensor], Tensor]
 

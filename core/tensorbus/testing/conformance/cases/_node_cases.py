@@ -18,7 +18,7 @@ import onnx
 import platformdirs
 from onnx import numpy_helper
 
-from tensorbus.testing.conformance._case import Case, to_proto
+from tensorbus.testing.conformance.cases._case import Case, to_proto
 
 _FORMAT = 1
 

@@ -1,4 +1,4 @@
-"""A plugin that watches the device under test at each launch."""
+"""A plugin that checks each launch of the device under test."""
 
 from __future__ import annotations
 
@@ -12,14 +12,14 @@ from tensorbus._contract import Buffer, Device, Launch, Plan, Session, Task, hoo
 from tensorbus._graph import Array, Subgraph, info, op_name
 from tensorbus._plugin_kit import TaskWrapper
 from tensorbus.testing.conformance._comparison import is_float, peak
-from tensorbus.testing.conformance._ledger import JUNK
-from tensorbus.testing.conformance._outcome import INPUT_WRITTEN, OUTPUT_REUSED, Fault
+from tensorbus.testing.conformance._outcome import INPUT_WRITTEN, OUTPUT_REUSED, Violation
+from tensorbus.testing.conformance.checks._memory_audit import JUNK
 
 _OUTPUTS_KEPT = 32
 
 
-class Watcher:
-    """Raises a `Fault` where a launch breaks the rules on inputs and outputs.
+class LaunchAudit:
+    """Raises a `Violation` where a launch breaks the rules on inputs and outputs.
 
     Attributes:
         ran: the claims that were launched, with their element types.
@@ -46,7 +46,7 @@ class Watcher:
         if device is not self._device:
             return None
         self.tasks.add(task)
-        return _Watched(task, subgraph, self)
+        return _AuditedTask(task, subgraph, self)
 
     def launch(self, subgraph: Subgraph, plan: Plan, inputs: Sequence[Any], launch: Launch) -> Sequence[Any]:
         if not self.strict:
@@ -61,7 +61,7 @@ class Watcher:
         outputs = plan.launch(inputs, launch)
         for value, tensor, contents in zip(subgraph.inputs, inputs, before, strict=True):
             if _contents(launch.read(tensor)) != contents:
-                raise Fault(INPUT_WRITTEN, f"a launch changed its input {value.name!r}")
+                raise Violation(INPUT_WRITTEN, f"a launch changed its input {value.name!r}")
         if isinstance(outputs, list | tuple):  # the core reports anything else
             self._check_outputs(subgraph, outputs, workspace, launch)
         return outputs
@@ -80,22 +80,22 @@ class Watcher:
             # An earlier buffer may have been freed since, so it is read only if it comes again.
             readable = isinstance(earlier, np.ndarray) or any(_overlap(earlier, new) for new in outputs)
             if readable and _contents(launch.read(earlier)) != contents:
-                raise Fault(OUTPUT_REUSED, f"a later launch overwrote the output {name!r}")
+                raise Violation(OUTPUT_REUSED, f"a later launch overwrote the output {name!r}")
         for value, tensor in zip(subgraph.outputs, outputs, strict=False):
             if _overlap(tensor, workspace):
-                raise Fault(OUTPUT_REUSED, f"the output {value.name!r} lies in the workspace")
+                raise Violation(OUTPUT_REUSED, f"the output {value.name!r} lies in the workspace")
             if isinstance(tensor, np.ndarray) or (isinstance(tensor, Buffer) and tensor.owner is not None):
                 self._given.append((value.name or "", tensor, _contents(launch.read(tensor))))
         del self._given[:-_OUTPUTS_KEPT]
 
 
-class _Watched(TaskWrapper):
-    def __init__(self, task: Task, subgraph: Subgraph, watcher: Watcher) -> None:
+class _AuditedTask(TaskWrapper):
+    def __init__(self, task: Task, subgraph: Subgraph, launch_audit: LaunchAudit) -> None:
         super().__init__(task)
-        self._subgraph, self._watcher = subgraph, watcher
+        self._subgraph, self._launch_audit = subgraph, launch_audit
 
     def launch(self, plan: Plan, inputs: Sequence[Any], launch: Launch) -> Sequence[Any]:
-        return self._watcher.launch(self._subgraph, plan, inputs, launch)
+        return self._launch_audit.launch(self._subgraph, plan, inputs, launch)
 
 
 def _contents(array: Array) -> bytes:

@@ -9,9 +9,9 @@ from collections.abc import Collection, Sequence
 import numpy as np
 import onnx
 
-from tensorbus.testing.conformance._builder import DYNAMIC, Dims, GraphBuilder, Style, Tensor
-from tensorbus.testing.conformance._case import Case
-from tensorbus.testing.conformance._recipes import RECIPES
+from tensorbus.testing.conformance.cases._builder import DYNAMIC, Dims, GraphBuilder, Style, Tensor
+from tensorbus.testing.conformance.cases._case import Case
+from tensorbus.testing.conformance.cases._recipes import RECIPES
 
 Chain = tuple[str, ...]
 

@@ -8,7 +8,6 @@ from collections.abc import Callable
 import numpy as np
 
 from tensorbus.errors import TensorbusError
-from tensorbus.testing.conformance._case import Case
 from tensorbus.testing.conformance._comparison import is_float
 from tensorbus.testing.conformance._oracle import Oracle
 from tensorbus.testing.conformance._outcome import (
@@ -18,7 +17,8 @@ from tensorbus.testing.conformance._outcome import (
     WRONG_BROADCAST,
     WRONG_RESULT,
 )
-from tensorbus.testing.conformance._shrink import without_each_attribute
+from tensorbus.testing.conformance.cases._case import Case
+from tensorbus.testing.conformance.checks._shrink import without_each_attribute
 
 _BROADCASTING = {
     "Add", "And", "Div", "Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual", "Max", "Mean",

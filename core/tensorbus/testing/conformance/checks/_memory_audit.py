@@ -11,22 +11,22 @@ import numpy as np
 
 from tensorbus._contract import Memory
 from tensorbus.errors import OutOfMemoryError
-from tensorbus.testing.conformance._outcome import ALIASING, DOUBLE_FREE, Fault
+from tensorbus.testing.conformance._outcome import ALIASING, DOUBLE_FREE, Violation
 
 JUNK = 0xFF  # NaN in every float type
 _MOST_JUNK = 1 << 20
 
 
-class Ledger:
+class MemoryAudit:
     """Counts what is allocated, and fills it with junk.
 
     Attributes:
-        faults: what it saw go wrong.
+        violations: what it saw go wrong.
         countdown: if positive, the allocation that brings it to zero fails.
     """
 
     def __init__(self) -> None:
-        self.faults: list[Fault] = []
+        self.violations: list[Violation] = []
         self.countdown = 0
         self._live: dict[Hashable, tuple[Any, int]] = {}
         self._lock = threading.RLock()
@@ -35,7 +35,7 @@ class Ledger:
     def allocations(self) -> int:
         return len(self._live)
 
-    def audit(self, memory: Memory | None) -> None:
+    def attach(self, memory: Memory | None) -> None:
         if memory is not None and "allocate" not in vars(memory):
             vars(memory).update(
                 allocate=functools.partial(self._allocate, memory, memory.allocate),
@@ -56,8 +56,8 @@ class Ledger:
             key = _key(memory, handle)
             count = self._live.get(key, (None, 0))[1]
             if count and nbytes and (key, "empty") not in self._live:
-                self.faults.append(
-                    Fault(ALIASING, f"allocate gave the handle {handle!r:.40} while it was in use")
+                self.violations.append(
+                    Violation(ALIASING, f"allocate gave the handle {handle!r:.40} while it was in use")
                 )
             key = key if nbytes else (key, "empty")
             self._live[key] = (handle, self._live.get(key, (None, 0))[1] + 1)
@@ -68,7 +68,7 @@ class Ledger:
             key = _key(memory, handle)
             key = (key, "empty") if (key, "empty") in self._live else key
             if key not in self._live:
-                self.faults.append(Fault(DOUBLE_FREE, f"the handle {handle!r:.40} was freed twice"))
+                self.violations.append(Violation(DOUBLE_FREE, f"the handle {handle!r:.40} was freed twice"))
                 return
             count = self._live.pop(key)[1]
             if count > 1:

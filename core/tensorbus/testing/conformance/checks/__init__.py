@@ -1,0 +1,1 @@
+"""What the kit holds a device to, and how it explains a failure."""
