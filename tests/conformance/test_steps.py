@@ -5,7 +5,7 @@ import onnx
 import pytest
 
 from tensorbus.plugin import Tolerance
-from tensorbus.testing.conformance._comparison import Comparison
+from tensorbus.testing.conformance._comparison import ExpectedOutputs
 from tensorbus.testing.conformance._oracle import Oracle
 
 HALF = Tolerance(relative=2e-3, of_peak=2e-3)
@@ -19,7 +19,7 @@ def accepted(step, element, x, found, tolerance=HALF):
     )
     oracle, feed = Oracle(model), {"x": np.float32(x)}
     (exact,) = oracle.exact(feed).outputs
-    comparison = Comparison(["y"], [exact], tolerance)
+    comparison = ExpectedOutputs(["y"], [exact], tolerance)
     for outputs in oracle.disturbed(feed, tolerance):
         comparison.allow(outputs)
     return not comparison.mismatch([np.array(found, exact.dtype)])

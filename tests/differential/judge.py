@@ -7,7 +7,7 @@ import numpy as np
 
 from tensorbus import TensorbusError
 from tensorbus.plugin import Tolerance
-from tensorbus.testing.conformance._comparison import Comparison
+from tensorbus.testing.conformance._comparison import ExpectedOutputs
 from tensorbus.testing.conformance._oracle import Oracle
 from tests.helpers import onnxruntime_outputs
 
@@ -51,7 +51,7 @@ class Judge:
         if isinstance(result, TensorbusError):
             return f"{type(result).__name__}: {result}"
         feed, answer = self.case.feeds[index], self.answers[index]
-        wrong = Comparison(self._names, answer, TOLERANCE).mismatch(result)
+        wrong = ExpectedOutputs(self._names, answer, TOLERANCE).mismatch(result)
         wrong = wrong and self._with_room(feed, answer).mismatch(result)
         if wrong and self.case.operators & _DISPUTED and not (exact := self._oracle.exact(feed)).finite:
             return self._with_room(feed, exact.outputs).mismatch(result)
@@ -59,7 +59,7 @@ class Judge:
 
     def _with_room(self, feed, answer):
         """Rounding moves an ill-conditioned result. The core's kernels say how far, but never where from."""
-        comparison = Comparison(self._names, answer, TOLERANCE)
+        comparison = ExpectedOutputs(self._names, answer, TOLERANCE)
         exact = self._oracle.exact(feed).outputs
         if [array.shape for array in exact] == [array.shape for array in answer]:
             for disturbed in self._oracle.disturbed(feed, TOLERANCE):

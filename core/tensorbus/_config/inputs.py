@@ -129,7 +129,7 @@ def _is_number(text: str) -> bool:
 
 
 @dataclass(frozen=True)
-class Entry:
+class InputEntry:
     """One input's source. Without a name it is a file that may hold several."""
 
     name: str | None
@@ -141,7 +141,7 @@ class Entry:
 class Tensors:
     """The `inputs` or `constants` of a config. A later entry replaces an earlier one."""
 
-    entries: tuple[Entry, ...] = ()
+    entries: tuple[InputEntry, ...] = ()
 
     @classmethod
     def parse_setting(cls, data: Any, path: KeyPath, base: Path | None) -> Self:
@@ -150,10 +150,12 @@ class Tensors:
             return cls(tuple(entry for part in parts for entry in part.entries))
         if data is None or isinstance(data, Mapping):
             named = {(*path, str(name)): value for name, value in (data or {}).items()}
-            return cls(tuple(Entry(str(at[-1]), _parse_source(v, at, base), at) for at, v in named.items()))
+            return cls(
+                tuple(InputEntry(str(at[-1]), _parse_source(v, at, base), at) for at, v in named.items())
+            )
         if not isinstance(source := _parse_source(data, path, base), FileSource):
             raise mismatch(path, "a file, or a source for each input's name", data)
-        return cls((Entry(None, source, path),))
+        return cls((InputEntry(None, source, path),))
 
     @classmethod
     def setting_schema(cls) -> dict[str, Any]:
@@ -176,7 +178,7 @@ class Tensors:
     def read(self, inputs: Sequence[Wanted]) -> dict[str, Array]:
         """The arrays that the entries give for a model's inputs, or `ConfigError`."""
         wanted = {spec.name: spec for spec in inputs}
-        entries: dict[str, Entry] = {}
+        entries: dict[str, InputEntry] = {}
         for entry in self.entries:
             with _blamed_on(entry):
                 entries.update(self._named(entry, list(wanted)))
@@ -193,7 +195,7 @@ class Tensors:
                     arrays[name] = entry.source.make(wanted[name], list(wanted).index(name), shape)
         return {name: arrays[name] for name in wanted if name in arrays}
 
-    def _named(self, entry: Entry, names: list[str]) -> dict[str, Entry]:
+    def _named(self, entry: InputEntry, names: list[str]) -> dict[str, InputEntry]:
         takes = f"The model takes {name_list(names, 12) or 'no inputs'}."
         if entry.name is not None:
             if entry.name not in names:
@@ -226,7 +228,7 @@ def _named_sizes(wanted: Mapping[str, Wanted], arrays: Mapping[str, Array]) -> d
 
 
 @contextlib.contextmanager
-def _blamed_on(entry: Entry) -> Iterator[None]:
+def _blamed_on(entry: InputEntry) -> Iterator[None]:
     try:
         yield
     except InputError as error:

@@ -95,7 +95,7 @@ def _with_spaces(text: str, tab_width: int) -> str:
 
 def _build(text: str, base: Path | None) -> Document:
     try:
-        return _Builder(text, base).document()
+        return _DocumentBuilder(text, base).document()
     except yaml.MarkedYAMLError as error:
         problem = error.problem or ""
         # An unclosed bracket or quote, or a missing colon, is noticed later than where it is.
@@ -107,7 +107,7 @@ def _build(text: str, base: Path | None) -> Document:
         ) from error
 
 
-class _Builder:
+class _DocumentBuilder:
     """Builds from the parser's events, so that a limit stops the work as soon as it is passed."""
 
     def __init__(self, text: str, base: Path | None) -> None:

@@ -43,7 +43,7 @@ def assign(flow: Flow, candidates: Sequence[Candidate], barred: Reasons) -> Assi
         if not free:
             break
         name = candidate.session.device_name
-        offer = _Offer(flow, candidate.session, free, barred)
+        offer = _GraphOffer(flow, candidate.session, free, barred)
         candidate.claim(offer)
         assignment.claims += [(name, claim) for claim in offer.claims]
         taken = {node for claim in offer.claims for node in claim.nodes}
@@ -70,7 +70,7 @@ def _nowhere_to_run(nodes: Sequence[ir.Node], reasons: Reasons) -> PlacementErro
     return PlacementError(f"no listed device takes {len(nodes)} node(s):\n" + "\n".join(lines) + advice)
 
 
-class _Offer(Offer):
+class _GraphOffer(Offer):
     def __init__(self, flow: Flow, session: Session, free: Sequence[ir.Node], barred: Reasons) -> None:
         self.session = session
         self.claims: list[Claim] = []

@@ -26,7 +26,7 @@ def plan_memory(tensors: Mapping[Key, Lifetime], alignment: int = ALIGNMENT) -> 
     """
     sizes = {key: -(-life.nbytes // alignment) * alignment for key, life in tensors.items()}
     by_death = sorted(tensors, key=lambda key: tensors[key].last, reverse=True)
-    block = _Block()
+    block = _GrowingBlock()
     offsets: dict[Key, int] = {}
     for key in sorted(tensors, key=lambda key: (tensors[key].first, -sizes[key])):
         while by_death and tensors[by_death[-1]].last < tensors[key].first:
@@ -36,7 +36,7 @@ def plan_memory(tensors: Mapping[Key, Lifetime], alignment: int = ALIGNMENT) -> 
     return offsets, block.size
 
 
-class _Block:
+class _GrowingBlock:
     def __init__(self) -> None:
         self.size = 0
         self._holes: list[tuple[int, int]] = []  # (size, start), sorted

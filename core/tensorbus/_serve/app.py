@@ -20,7 +20,7 @@ from tensorbus import __version__
 from tensorbus._serve import protocol, tensors
 from tensorbus._serve.gate import Gate
 from tensorbus._serve.refusal import HttpError, status_of
-from tensorbus._serve.repository import Entry, Repository
+from tensorbus._serve.repository import Repository, ServedModel
 from tensorbus.errors import TensorbusError
 
 T = TypeVar("T")
@@ -146,7 +146,7 @@ class _Api:
         await self._repository.unload(self._entry(request))
         return Response()
 
-    async def _infer(self, entry: Entry, request: Request) -> Response:
+    async def _infer(self, entry: ServedModel, request: Request) -> Response:
         body = await self._gate.body(request)
         with entry.require().using() as loaded:
             header_length, model = request.headers.get(protocol.HEADER_LENGTH), loaded.model
@@ -165,7 +165,7 @@ class _Api:
     async def _options(self, request: Request) -> dict[str, Any]:
         return protocol.json_object((await self._gate.body(request)).strip() or b"{}")
 
-    def _entry(self, request: Request) -> Entry:
+    def _entry(self, request: Request) -> ServedModel:
         entry = self._repository[request.path_params["name"]]
         if request.path_params.get("version", protocol.VERSION) != protocol.VERSION:
             raise HttpError(404, f"model {entry.name!r} has only version {protocol.VERSION}")

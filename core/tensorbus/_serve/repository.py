@@ -72,7 +72,7 @@ class Loaded:
         return outputs
 
 
-class Entry:
+class ServedModel:
     """A configured model, loaded or not. `read` gives its settings as its files have them now."""
 
     def __init__(self, name: str, read: Callable[[], Settings]) -> None:
@@ -104,7 +104,7 @@ class Repository:
     def __init__(
         self, runtime: Runtime, readers: Sequence[Callable[[], Settings]], reporter: Reporter
     ) -> None:
-        self.entries: dict[str, Entry] = {}
+        self.entries: dict[str, ServedModel] = {}
         self.metrics = Metrics(self._gauges)
         self._runtime = runtime
         self._reporter = reporter
@@ -115,32 +115,32 @@ class Repository:
                 raise InvalidParameterError(f"a model cannot be served as {name!r}: set `serve.name`")
             if name in self.entries:
                 raise InvalidParameterError(f"two models are named {name!r}: set `serve.name` in a config")
-            self.entries[name] = Entry(name, read)
+            self.entries[name] = ServedModel(name, read)
         for entry in self.entries.values():
             entry.loaded = self._load(entry)
 
-    def __getitem__(self, name: str) -> Entry:
+    def __getitem__(self, name: str) -> ServedModel:
         if name not in self.entries:
             raise HttpError(404, f"unknown model {name!r:.80}.{did_you_mean(name[:80], self.entries)}")
         return self.entries[name]
 
-    async def load(self, entry: Entry) -> None:
+    async def load(self, entry: ServedModel) -> None:
         """The old model serves until the new one is ready, and stays if that fails."""
         async with entry.changing:
             await self._swap(entry, await asyncio.to_thread(self._load, entry))
 
-    async def unload(self, entry: Entry) -> None:
+    async def unload(self, entry: ServedModel) -> None:
         async with entry.changing:
             await self._swap(entry, None)
 
     @staticmethod
-    async def _swap(entry: Entry, new: Loaded | None) -> None:
+    async def _swap(entry: ServedModel, new: Loaded | None) -> None:
         old, entry.loaded = entry.loaded, new
         if old is not None:
             await old.unused.wait()
             await asyncio.to_thread(old.close)
 
-    def _load(self, entry: Entry) -> Loaded:
+    def _load(self, entry: ServedModel) -> Loaded:
         return Loaded(entry.name, Workload(self._runtime, entry.read(), self._reporter), self.metrics)
 
     def _gauges(self) -> Iterator[tuple[str, int, dict[str, int] | None]]:

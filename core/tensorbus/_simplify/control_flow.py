@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 import numpy as np
 import onnx_ir as ir
@@ -28,15 +28,24 @@ from tensorbus._simplify.source import Frame
 from tensorbus._simplify.widening import covers, either, forget_symbols, without_contents
 from tensorbus.errors import ModelError
 
-if TYPE_CHECKING:
-    from tensorbus._simplify.sweep import Sweep
+
+class BodyTranslator(Protocol):
+    """The forward pass, as `ControlFlow` calls it back for the nodes of a body."""
+
+    def inline(self, graph: ir.Graph, frame: Frame, block: Block) -> list[ir.Value | None]: ...
+
+    def call(
+        self, function: ir.Function, node: ir.Node, frame: Frame, block: Block
+    ) -> Sequence[ir.Value | None]: ...
+
+    def finish(self, source: ir.Graph, block: Block, results: Sequence[ir.Value | None]) -> ir.Graph: ...
 
 
 class ControlFlow:
-    """The part of a sweep that enters bodies."""
+    """The part of the forward pass that enters bodies."""
 
-    def __init__(self, sweep: Sweep) -> None:
-        self._sweep = sweep
+    def __init__(self, translator: BodyTranslator) -> None:
+        self._translator = translator
         self._widened: dict[Hashable, list[TensorInfo]] = {}
 
     def translate(self, node: ir.Node, version: int, frame: Frame, block: Block) -> Sequence[ir.Value | None]:
@@ -45,16 +54,18 @@ class ControlFlow:
         if node.op_type == "Loop":
             return self._loop(node, frame, block)
         if node.op_type == "SequenceMap":
-            return self._sweep.call(sequence_map_function(node), node, frame, block)
+            return self._translator.call(sequence_map_function(node), node, frame, block)
         if version < 9:
-            return self._sweep.call(scan_over_batch(node), node, frame, block)
+            return self._translator.call(scan_over_batch(node), node, frame, block)
         return self._scan(node, frame, block)
 
     def simplify_other_bodies(self, node: ir.Node, frame: Frame) -> None:
         """For any other operator, only the file says what reaches a body."""
 
         def simplified(body: ir.Graph) -> ir.Graph:
-            return self._sweep.finish(body, *self._enter(body, list(map(declared_info, body.inputs)), frame))
+            return self._translator.finish(
+                body, *self._enter(body, list(map(declared_info, body.inputs)), frame)
+            )
 
         for name, attribute in list(node.attributes.items()):
             if attribute.type == ir.AttributeType.GRAPH:
@@ -68,9 +79,10 @@ class ControlFlow:
         if condition is not None and condition.size == 1:
             release_inputs(node)
             taken = branches["then_branch" if condition.item() else "else_branch"]
-            return self._sweep.inline(taken, frame, block)
+            return self._translator.inline(taken, frame, block)
         graphs = {
-            name: self._sweep.finish(body, *self._enter(body, [], frame)) for name, body in branches.items()
+            name: self._translator.finish(body, *self._enter(body, [], frame))
+            for name, body in branches.items()
         }
         first, second = (_infos(graph.outputs) for graph in graphs.values())
         _require_same_types(node, first, second)
@@ -143,7 +155,7 @@ class ControlFlow:
             block, results = self._enter(source, [*before, *carried, *after], frame)
             returned = _infos(results[first_output : first_output + len(carried)])
             if all(map(covers, carried, initial, returned)):
-                return self._sweep.finish(source, block, results), list(map(either, initial, carried))
+                return self._translator.finish(source, block, results), list(map(either, initial, carried))
             carried = self._widened[key] = list(map(either, carried, returned))
             for node in block.nodes:
                 detach(node)
@@ -157,7 +169,7 @@ class ControlFlow:
         }
         frame.values.update(inputs)
         block = Block(list(inputs.values()), may_not_run=True)
-        return block, self._sweep.inline(source, frame, block)
+        return block, self._translator.inline(source, frame, block)
 
 
 def _infos(values: Sequence[ir.Value | None]) -> list[TensorInfo]:

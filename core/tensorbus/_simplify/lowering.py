@@ -15,7 +15,7 @@ from tensorbus._ops import OPSET
 from tensorbus.errors import ModelError
 
 CALL_BODY = "tensorbus.CallBody"
-"""An operator of these functions alone, which the sweep inlines: it applies its `body` to its inputs."""
+"""An operator of these functions alone, which is inlined: it applies its `body` to its inputs."""
 
 
 class _Draft:

@@ -10,11 +10,11 @@ import onnx_ir as ir
 from tensorbus._graph import ModelGraph, format_shape, is_constant
 from tensorbus._ops import Operators
 from tensorbus._simplify.block import Block
+from tensorbus._simplify.forward_pass import ForwardPass
 from tensorbus._simplify.inputs import graph_inputs
 from tensorbus._simplify.limits import check_size
 from tensorbus._simplify.naming import make_names_unique, register_constants
 from tensorbus._simplify.source import Frame
-from tensorbus._simplify.sweep import Sweep
 from tensorbus.errors import ModelError, ShapeError
 
 
@@ -36,18 +36,18 @@ def simplify(
     check_size(graph.model)
     inputs = graph_inputs(source, shapes or {}, constants or {})
     block = Block([value for value in inputs.values() if not is_constant(value)])
-    sweep = Sweep(graph.model, operators)
+    forward = ForwardPass(graph.model, operators)
     frame = Frame(source.opset_imports, dict(inputs.items()))
     try:
-        outputs = sweep.inline(source, frame, block)
+        outputs = forward.inline(source, frame, block)
     except ShapeError as error:
-        sweep.report_unknown_operators()
+        forward.report_unknown_operators()
         given = [f"{name} pinned to {format_shape(shape)}" for name, shape in (shapes or {}).items()]
         given += [f"{name} frozen" for name in constants or ()]
         cause = f"the model cannot run with {', '.join(given)}" if given else "the model is inconsistent"
         raise ModelError(f"{cause}: {error}") from error
-    sweep.report_unknown_operators()
-    result = sweep.finish(source, block, outputs, is_body=False)
+    forward.report_unknown_operators()
+    result = forward.finish(source, block, outputs, is_body=False)
     make_names_unique(result)
     register_constants(result)
     return result

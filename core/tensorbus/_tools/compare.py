@@ -26,7 +26,7 @@ _HIDDEN_FACTOR, _HIDDEN_FLOOR = 10, 1e-4
 
 
 @dataclass
-class Layer:
+class LayerError:
     """One claim of a device. Errors are relative, in the L2 norm.
 
     Attributes:
@@ -63,7 +63,7 @@ class Border:
 @dataclass
 class Comparison:
     outputs: dict[str, float]
-    layers: list[Layer]
+    layers: list[LayerError]
     borders: list[Border]
 
     @property
@@ -71,7 +71,7 @@ class Comparison:
         return max(self.outputs.values(), default=0)
 
     @property
-    def worst(self) -> list[Layer]:
+    def worst(self) -> list[LayerError]:
         return sorted(self.layers, key=lambda layer: -layer.alone)
 
 
@@ -135,7 +135,7 @@ class _Probe:
     """A plugin that judges each subgraph at its first launch, and keeps its layers' results by name."""
 
     def __init__(self, with_host: bool) -> None:
-        self.layers: dict[str | None, Layer] = {}
+        self.layers: dict[str | None, LayerError] = {}
         self.borders: dict[str, Border] = {}
         self.results: dict[str | None, tuple[str, Array]] = {}
         self.requests: set[int] = set()
@@ -173,7 +173,7 @@ class _Probe:
             names = origins_of(claim.nodes)
             ops = "+".join(map(op_name, claim.nodes))
             error = max((relative_error(seen[value], alone.get(value)) for value in results), default=0)
-            self.layers[claim.nodes[0].name] = Layer(names[0], ops, session.device_name, names, error)
+            self.layers[claim.nodes[0].name] = LayerError(names[0], ops, session.device_name, names, error)
             self.results.update({value.name: (names[0], real.get(value, seen[value])) for value in results})
 
 

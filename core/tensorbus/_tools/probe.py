@@ -18,14 +18,14 @@ probe (float[1, 16] x) => (float[1, 16] y) {
 _TOLERANCE = 0.1  # of the largest value: an uncalibrated 8-bit device must pass
 
 
-class Probe(NamedTuple):
+class ProbeResult(NamedTuple):
     """A device that takes none of the probe's nodes only `opens`."""
 
     status: Literal["computes", "opens", "fails"]
     detail: str = ""
 
 
-def probe_device(runtime: Any, label: str) -> Probe:
+def probe_device(runtime: Any, label: str) -> ProbeResult:
     generator = np.random.default_rng(0)
     x, weights, bias = (generator.uniform(-1, 1, shape).astype("f4") for shape in ((1, 16), (16, 16), 16))
     proto = onnx.parser.parse_model(_MODEL)
@@ -37,9 +37,11 @@ def probe_device(runtime: Any, label: str) -> Probe:
             error = float(np.abs(model.run({"x": x})["y"] - expected).max() / expected.max())
             placed = {record.device.removesuffix(":0") for record in model.placement}
     except Exception as failure:  # whatever a plugin raises, the other devices are still listed
-        return Probe("fails", str(failure) or type(failure).__name__)
+        return ProbeResult("fails", str(failure) or type(failure).__name__)
     if not error <= _TOLERANCE:
-        return Probe("fails", f"a 16 x 16 dense layer came out {error:.0%} wrong")
+        return ProbeResult("fails", f"a 16 x 16 dense layer came out {error:.0%} wrong")
     if label.removesuffix(":0") in placed:
-        return Probe("computes")
-    return Probe("opens", "it takes none of MatMul, Add and Relu in float32, so nothing was computed on it")
+        return ProbeResult("computes")
+    return ProbeResult(
+        "opens", "it takes none of MatMul, Add and Relu in float32, so nothing was computed on it"
+    )

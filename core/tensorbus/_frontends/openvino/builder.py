@@ -46,14 +46,14 @@ class Context:
 
     weights: Array
     weights_label: str
-    convert_body: Callable[[Scope, Net, Mapping[Layer, ir.Value]], None]
+    convert_body: Callable[[GraphScope, Net, Mapping[Layer, ir.Value]], None]
     value_names: Names = field(default_factory=Names)
     node_names: Names = field(default_factory=Names)
-    variables: dict[str, Variable] = field(default_factory=dict)
+    variables: dict[str, StateVariable] = field(default_factory=dict)
 
 
 @dataclass
-class Variable:
+class StateVariable:
     """State: its graph input, what ReadValue gives, and what Assign was given."""
 
     tie: StateTie
@@ -63,7 +63,7 @@ class Variable:
 
 
 @dataclass
-class Scope:
+class GraphScope:
     """One graph in the making."""
 
     context: Context
@@ -76,10 +76,10 @@ class Scope:
         return ir.Graph(inputs, outputs, nodes=self.nodes, initializers=self.constants, name=name)
 
 
-class Builder:
+class LayerBuilder:
     """Adds one layer's nodes to a scope. `layers` is that layer, then those that it absorbed."""
 
-    def __init__(self, scope: Scope, layer: Layer) -> None:
+    def __init__(self, scope: GraphScope, layer: Layer) -> None:
         self.scope = scope
         self.layer = layer
         self.layers = [layer]
@@ -188,9 +188,9 @@ class Builder:
         self.layers.append(found[0])
         return found[1]
 
-    def inner(self) -> Builder:
+    def inner(self) -> LayerBuilder:
         """A builder for a body of this layer."""
-        inner = Builder(Scope(self.scope.context, nested=True), self.layer)
+        inner = LayerBuilder(GraphScope(self.scope.context, nested=True), self.layer)
         inner.nodes = self.nodes
         return inner
 
@@ -201,8 +201,8 @@ class Builder:
     def choose(
         self,
         condition: ir.Value,
-        then: Callable[[Builder], ir.Value],
-        otherwise: Callable[[Builder], ir.Value],
+        then: Callable[[LayerBuilder], ir.Value],
+        otherwise: Callable[[LayerBuilder], ir.Value],
     ) -> ir.Value:
         """One of two results, which may differ in shape."""
         first, second = self.inner(), self.inner()

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 
 import onnx_ir as ir
 
-from tensorbus._frontends.openvino.builder import Builder, Context, Scope
+from tensorbus._frontends.openvino.builder import Context, GraphScope, LayerBuilder
 from tensorbus._frontends.openvino.document import Layer, Net, Port, split_names
 from tensorbus._frontends.openvino.elements import computed_as, element_type, find_type
 from tensorbus._frontends.openvino.layers import check_input_count, find_converter
@@ -34,7 +34,7 @@ _PRINCIPAL = {
 def convert(net: Net, weights: Array, weights_label: str) -> tuple[ir.Model, tuple[StateTie, ...]]:
     _check_operators(net)
     context = Context(weights, weights_label, _convert_layers)
-    scope = Scope(context)
+    scope = GraphScope(context)
     parameters, results = net.of_kind("parameter"), net.of_kind("result")
     if not results:
         raise ModelError("expected at least one Result layer, but it has none")
@@ -87,18 +87,20 @@ def _output_name(result: Layer) -> str:
     return _tensor_name(result.inputs[0], names, result.name.partition("/sink_port")[0])
 
 
-def _input(scope: Scope, layer: Layer) -> ir.Value:
+def _input(scope: GraphScope, layer: Layer) -> ir.Value:
     try:
         element, shape = element_type(layer.text("element_type")), layer.shape("shape")
     except ValueError as error:
         raise ModelError(f"{layer}: {error}") from None
-    value = Builder(scope, layer).new_value(_tensor_name(layer.outputs[0], hint=layer.name), element)
+    value = LayerBuilder(scope, layer).new_value(_tensor_name(layer.outputs[0], hint=layer.name), element)
     value.shape = None if shape is None else ir.Shape(shape)
     set_dims(value, shape or ())
     return value
 
 
-def _give(scope: Scope, name: str, value: ir.Value, output: ir.Value, declared: ir.DataType | None) -> None:
+def _give(
+    scope: GraphScope, name: str, value: ir.Value, output: ir.Value, declared: ir.DataType | None
+) -> None:
     """Make `value` the graph's `output`, narrowed again if it was declared in half precision."""
     narrowed = (
         declared if declared != value.dtype and declared and computed_as(declared) == value.dtype else None
@@ -126,13 +128,13 @@ def _turn(layer: Layer) -> int:
     return 0 if layer.kind == "const" else 3
 
 
-def _convert_layers(scope: Scope, net: Net, arguments: Mapping[Layer, ir.Value]) -> None:
+def _convert_layers(scope: GraphScope, net: Net, arguments: Mapping[Layer, ir.Value]) -> None:
     """Fill in `scope.values`, given the values of the Parameter layers."""
     absorbed: set[Layer] = set()
     for layer in sorted(net.order, key=_turn):
         if layer.kind == "result" or layer in absorbed:
             continue
-        builder = Builder(scope, layer)
+        builder = LayerBuilder(scope, layer)
         try:
             _convert_layer(builder, arguments)
         except (ValueError, TypeError, LookupError, ArithmeticError, MemoryError, ExecutionError) as error:
@@ -142,7 +144,7 @@ def _convert_layers(scope: Scope, net: Net, arguments: Mapping[Layer, ir.Value])
         _name_nodes(builder)
 
 
-def _convert_layer(builder: Builder, arguments: Mapping[Layer, ir.Value]) -> None:
+def _convert_layer(builder: LayerBuilder, arguments: Mapping[Layer, ir.Value]) -> None:
     layer, values = builder.layer, builder.scope.values
     first_new = len(builder.scope.nodes)
     converter = find_converter(layer)
@@ -167,7 +169,7 @@ def _convert_layer(builder: Builder, arguments: Mapping[Layer, ir.Value]) -> Non
         values[port] = value
 
 
-def _name_nodes(builder: Builder) -> None:
+def _name_nodes(builder: LayerBuilder) -> None:
     if not builder.nodes:
         return
     names, layer = builder.scope.context.node_names, builder.layer

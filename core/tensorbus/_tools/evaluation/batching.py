@@ -21,7 +21,7 @@ Runner = Callable[[dict[str, Array], int], Mapping[str, Any]]
 """Runs the inputs of so many samples."""
 
 
-class Batcher:
+class SampleBatcher:
     """`fixed` inputs are the same for every sample, and are repeated where they share the batch's axis.
 
     Attributes:

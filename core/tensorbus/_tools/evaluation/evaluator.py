@@ -20,7 +20,7 @@ from tensorbus._observers import Meter
 from tensorbus._registry import HOST
 from tensorbus._runtime import Runtime
 from tensorbus._schema import setting_error
-from tensorbus._tools.evaluation.batching import BadSample, Batcher
+from tensorbus._tools.evaluation.batching import BadSample, SampleBatcher
 from tensorbus._tools.evaluation.records import Cost, Result
 from tensorbus._tools.evaluation.scoring import Outputs, Scorer
 from tensorbus.errors import ExecutionError, InputError, TensorbusWarning
@@ -110,8 +110,8 @@ class Evaluator:
             )
         self._feeder = data and Feeder(data, self._job.format, fed, list(fed))
         size = data.batch if data else 1
-        self._batcher = Batcher(self._model, fixed, size, self._timed_run)
-        self._reference: Batcher | None = None
+        self._batcher = SampleBatcher(self._model, fixed, size, self._timed_run)
+        self._reference: SampleBatcher | None = None
         if (
             list(config.devices or workload.graph.devices) not in ([], [HOST])
             or config.options
@@ -120,7 +120,7 @@ class Evaluator:
             plain = stack.enter_context(Runtime())
             reference = workload.on_host(plain, threads=workload.host_threads)
             self._models.append(reference)
-            self._reference = Batcher(reference, fixed, size, lambda inputs, _: reference.run(inputs))
+            self._reference = SampleBatcher(reference, fixed, size, lambda inputs, _: reference.run(inputs))
         self._scorer = Scorer(config, self._job.classes, [spec.name for spec in self._model.outputs])
 
     def _results(self, items: Iterable[Item]) -> Iterator[Result]:

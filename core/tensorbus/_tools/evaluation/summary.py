@@ -34,7 +34,7 @@ class Row:
     results: str | None = None
 
 
-class Tally:
+class RowTally:
     def __init__(self, is_detector: bool) -> None:
         self.items = 0
         self._is_detector = is_detector

@@ -16,7 +16,7 @@ from tensorbus._tools.evaluation.evaluator import Job
 from tensorbus._tools.evaluation.ray_engine import ray_engine
 from tensorbus._tools.evaluation.records import Result
 from tensorbus._tools.evaluation.store import ResultStore
-from tensorbus._tools.evaluation.summary import Row, Tally
+from tensorbus._tools.evaluation.summary import Row, RowTally
 from tensorbus._tools.evaluation.variants import fingerprint, variants
 from tensorbus.errors import DeviceError, InputError, ModelError, PlacementError
 
@@ -70,7 +70,7 @@ def _run_row(name: str, settings: Settings, data: DataSet | None, engine: Engine
     total = data.count if data else 1
     skips = bool(data and data.settings.on_error == "skip")
     folder = config.results and config.results / f"{safe_name(name)}-{key}"
-    tally = Tally(is_detector=config.score.threshold is not None)
+    tally = RowTally(is_detector=config.score.threshold is not None)
     with contextlib.ExitStack() as stack:
         store = stack.enter_context(ResultStore(folder, name)) if folder else None
         for record in store.recover() if store else ():

@@ -42,7 +42,7 @@ def room(exact: Array, disturbed: Any, tolerance: Tolerance) -> Array:
     return np.asarray(slack(exact, tolerance) + _SPREAD_FACTOR * _moved(disturbed, exact))
 
 
-class Comparison:
+class ExpectedOutputs:
     """The expected outputs of one request, and the room that each element has."""
 
     def __init__(self, names: Sequence[str], expected: Sequence[Any], tolerance: Tolerance) -> None:

@@ -1,9 +1,9 @@
-"""Builds an `Expression` from elementwise nodes."""
+"""Builds an `Expression` from elementwise nodes, by a table of how each operator adds its terms."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -11,8 +11,8 @@ from tensorbus.plugin import Array, DType, Node, Value, info
 from tensorbus_cpu._jit.binder import Binder
 from tensorbus_cpu._jit.kernels.expression import ACCUMULATOR, LOAD, Access, Expression, Source, Term
 from tensorbus_cpu._jit.llvm import Type
+from tensorbus_cpu._jit.nodes import Accepts, dtype_of
 from tensorbus_cpu._jit.program import Program
-from tensorbus_cpu._jit.registry import ELEMENTWISE, dtype_of
 from tensorbus_cpu._jit.tensors import FLOAT32, Tensor, View
 
 
@@ -81,3 +81,24 @@ class Chain:
         """The target, and the operands broadcast to it."""
         first = binder.view(target)
         return [first, *(binder.view(operand).broadcast(first.shape) for operand in self.operands)]
+
+
+Build: TypeAlias = Callable[[Chain, Node], int]
+
+
+class Elementwise(NamedTuple):
+    build: Build
+    accepts: Accepts
+
+
+ELEMENTWISE: dict[str, Elementwise] = {}
+
+
+def elementwise(*names: str, accepts: Accepts = lambda _: True) -> Callable[[Build], Build]:
+    """Register a function that adds a node's terms to a chain, and returns the last."""
+
+    def register(build: Build) -> Build:
+        ELEMENTWISE.update(dict.fromkeys(names, Elementwise(build, accepts)))
+        return build
+
+    return register

@@ -5,7 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 
 from tensorbus.plugin import Node, Shape, Subgraph
-from tensorbus_cpu._jit.registry import Elementwise, Lowering, Unit, shape_of
+from tensorbus_cpu._jit.chain import Elementwise
+from tensorbus_cpu._jit.nodes import shape_of
+from tensorbus_cpu._jit.registry import Lowering, Unit
 
 _MOST_NODES = 24
 

@@ -16,13 +16,14 @@ from tensorbus.plugin import (
     op_name,
     reference_operator,
 )
+from tensorbus_cpu._jit.chain import ELEMENTWISE
 from tensorbus_cpu._jit.engine import Engine
 from tensorbus_cpu._jit.fusion import units
 from tensorbus_cpu._jit.lowerings.attention import find_attention, lower_attention
 from tensorbus_cpu._jit.lowerings.elementwise import lower_chain
 from tensorbus_cpu._jit.plan import JitPlan
 from tensorbus_cpu._jit.program import Program
-from tensorbus_cpu._jit.registry import ELEMENTWISE, LOWERINGS, Lowering, rule_for
+from tensorbus_cpu._jit.registry import LOWERINGS, Lowering, rule_for
 
 
 def may_compile(node: Node, session: Session) -> bool:

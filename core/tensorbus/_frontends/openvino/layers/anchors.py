@@ -7,7 +7,7 @@ import math
 import numpy as np
 from onnx_ir import Value
 
-from tensorbus._frontends.openvino.builder import FLOAT, Builder
+from tensorbus._frontends.openvino.builder import FLOAT, LayerBuilder
 from tensorbus._frontends.openvino.document import Layer
 from tensorbus._frontends.openvino.layers.table import converts
 from tensorbus._frontends.openvino.values import bounded
@@ -36,7 +36,7 @@ def _dense_boxes(layer: Layer) -> list[_Box]:
 
 
 @converts("PriorBox")
-def _prior_box(b: Builder, cells: Value, image: Value) -> Value:
+def _prior_box(b: LayerBuilder, cells: Value, image: Value) -> Value:
     layer = b.layer
     if not layer.flag("scale_all_sizes", True):
         raise ValueError("MXNet's form, without scale_all_sizes, is not supported")
@@ -51,7 +51,7 @@ def _prior_box(b: Builder, cells: Value, image: Value) -> Value:
 
 
 @converts("PriorBoxClustered")
-def _clustered_prior_box(b: Builder, cells: Value, image: Value) -> Value:
+def _clustered_prior_box(b: LayerBuilder, cells: Value, image: Value) -> Value:
     layer = b.layer
     sizes = zip(layer.numbers("width"), layer.numbers("height"), strict=True)
     steps = [layer.number(name, 0) or layer.number("step", 0) for name in ("step_w", "step_h")]
@@ -59,7 +59,7 @@ def _clustered_prior_box(b: Builder, cells: Value, image: Value) -> Value:
 
 
 def _priors(
-    b: Builder, cells: Value, image: Value, boxes: list[_Box], steps: list[float], offset: float
+    b: LayerBuilder, cells: Value, image: Value, boxes: list[_Box], steps: list[float], offset: float
 ) -> Value:
     """The corners of `boxes` in every cell, as shares of the image; and below them their variances."""
     counts, pixels = (b.op("Gather", b.vector(each), [1, 0, 1, 0]) for each in (cells, image))
@@ -87,7 +87,7 @@ def _priors(
 
 
 @converts("RegionYolo")
-def _region_yolo(b: Builder, x: Value) -> Value:
+def _region_yolo(b: LayerBuilder, x: Value) -> Value:
     layer = b.layer
     coordinates, classes, softmax = (
         layer.integer("coords"),

@@ -9,7 +9,7 @@ import numpy as np
 import onnx_ir as ir
 from onnx_ir import Value
 
-from tensorbus._frontends.openvino.builder import BOOL, INT64, LAST, Builder
+from tensorbus._frontends.openvino.builder import BOOL, INT64, LAST, LayerBuilder
 from tensorbus._frontends.openvino.document import Dims, Layer, Net, integer_attribute
 from tensorbus._frontends.openvino.elements import element_type
 from tensorbus._frontends.openvino.layers.movement import flipped
@@ -63,7 +63,7 @@ def _links(layer: Layer, prefix: str, side: str) -> list[_Link]:
 
 
 @converts("If")
-def _if(b: Builder, *inputs: Value) -> Sequence[Value]:
+def _if(b: LayerBuilder, *inputs: Value) -> Sequence[Value]:
     branches = {}
     for prefix in ("then_", "else_"):
         inner = b.inner()
@@ -85,7 +85,7 @@ def _typed(outputs: Sequence[Value], like: Sequence[Value]) -> Sequence[Value]:
 
 
 @converts("Loop", "TensorIterator")
-def _loop(b: Builder, *inputs: Value) -> list[Value]:
+def _loop(b: LayerBuilder, *inputs: Value) -> list[Value]:
     layer, body, inner = b.layer, b.layer.bodies["body"], b.inner()
     feeds = {
         _body_layer(body, integer_attribute(edge, "to-layer"), "parameter"): _body_layer(
@@ -142,18 +142,18 @@ def _loop(b: Builder, *inputs: Value) -> list[Value]:
     ]
 
 
-def _body_input(inner: Builder, name: str, element: ir.DataType, shape: Dims | None) -> Value:
+def _body_input(inner: LayerBuilder, name: str, element: ir.DataType, shape: Dims | None) -> Value:
     value = inner.new_value(f"{inner.layer.name}/{name}", element)
     value.shape = None if shape is None else ir.Shape(shape)
     return value
 
 
-def _trip_count(b: Builder, given: Value) -> Value:
+def _trip_count(b: LayerBuilder, given: Value) -> Value:
     count = b.cast(b.scalar(given), INT64)
     return b.op("Where", b.op("Less", count, 0), LAST, count)
 
 
-def _part_count(b: Builder, x: Value, link: _Link) -> Value:
+def _part_count(b: LayerBuilder, x: Value, link: _Link) -> Value:
     """How many parts lie between `start` and `end`, which both count."""
     length = b.op("Gather", b.op("Shape", x), link.axis)
     start, end = (
@@ -163,14 +163,14 @@ def _part_count(b: Builder, x: Value, link: _Link) -> Value:
     return b.op("Div", b.op("Min", b.op("Add", b.op("Abs", b.op("Sub", end, start)), 1), length), link.part)
 
 
-def _part(inner: Builder, x: Value, link: _Link, iteration: Value) -> Value:
+def _part(inner: LayerBuilder, x: Value, link: _Link, iteration: Value) -> Value:
     """One iteration's part. Unlike a Slice's, a Gather's shape does not depend on the iteration."""
     first = np.arange(bounded(link.part, "part_size")) + link.start - (link.part - 1) * link.backwards
     places = inner.op("Add", inner.op("Mul", iteration, -link.part if link.backwards else link.part), first)
     return inner.op("Gather", x, places, axis=link.axis)
 
 
-def _joined(b: Builder, stack: Value, link: _Link, count: int) -> Value:
+def _joined(b: LayerBuilder, stack: Value, link: _Link, count: int) -> Value:
     """ONNX stacks the iterations along a new first axis; OpenVINO joins them along one that is there."""
     axis = (link.axis or 0) % count
     stack = flipped(b, stack, [0]) if link.backwards else stack

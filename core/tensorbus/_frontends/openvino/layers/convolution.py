@@ -6,7 +6,7 @@ from typing import Any
 
 from onnx_ir import Value
 
-from tensorbus._frontends.openvino.builder import Builder, Operand
+from tensorbus._frontends.openvino.builder import LayerBuilder, Operand
 from tensorbus._frontends.openvino.document import Layer
 from tensorbus._frontends.openvino.layers.table import converts
 from tensorbus._frontends.openvino.values import (
@@ -31,7 +31,7 @@ def _window(layer: Layer) -> dict[str, Any]:
     return {"strides": strides, "dilations": dilations, **padding(layer, len(strides))}
 
 
-def _ungrouped(b: Builder, weights: Value) -> tuple[Value, int]:
+def _ungrouped(b: LayerBuilder, weights: Value) -> tuple[Value, int]:
     """The weights with their axis of groups merged into the next, and the number of groups."""
     if not b.layer.kind.startswith("group"):
         return weights, 1
@@ -40,7 +40,7 @@ def _ungrouped(b: Builder, weights: Value) -> tuple[Value, int]:
     return b.op("Reshape", weights, shape), size(weights, 0)
 
 
-def _bias(b: Builder, channels: int | None) -> Value | None:
+def _bias(b: LayerBuilder, channels: int | None) -> Value | None:
     ones = (1,) * len(b.layer.integers("strides"))
     fitting = [(1, channels, *ones), (channels, *ones)] + ([(), (1,)] if channels == 1 else [])
     bias = b.absorb("add", lambda shape: shape in fitting)
@@ -53,7 +53,7 @@ def _channels(weights: Value, groups: int, axis: int) -> int | None:
 
 
 @converts("Convolution", "GroupConvolution")
-def _convolution(b: Builder, x: Value, weights: Value) -> Value:
+def _convolution(b: LayerBuilder, x: Value, weights: Value) -> Value:
     merged, groups = _ungrouped(b, weights)
     bias = _bias(b, _channels(weights, groups, int(merged is not weights)))
     window = _window(b.layer)
@@ -64,7 +64,7 @@ def _convolution(b: Builder, x: Value, weights: Value) -> Value:
 
 
 @converts("ConvolutionBackpropData", "GroupConvolutionBackpropData")
-def _transposed(b: Builder, x: Value, weights: Value, output_shape: Value | None = None) -> Value:
+def _transposed(b: LayerBuilder, x: Value, weights: Value, output_shape: Value | None = None) -> Value:
     merged, groups = _ungrouped(b, weights)
     window = _window(b.layer)
     count = len(window["strides"])
@@ -83,7 +83,9 @@ def _transposed(b: Builder, x: Value, weights: Value, output_shape: Value | None
 
 
 @converts("DeformableConvolution")
-def _deformable(b: Builder, x: Value, offsets: Value, weights: Value, mask: Value | None = None) -> Value:
+def _deformable(
+    b: LayerBuilder, x: Value, offsets: Value, weights: Value, mask: Value | None = None
+) -> Value:
     layer, window = b.layer, _window(b.layer)
     if "auto_pad" in window or not layer.flag("bilinear_interpolation_pad"):
         raise ValueError("only explicit padding with bilinear_interpolation_pad is supported")
@@ -94,7 +96,7 @@ def _deformable(b: Builder, x: Value, offsets: Value, weights: Value, mask: Valu
 
 
 @converts("Col2Im")
-def _col2im(b: Builder, x: Value, output_size: Value, kernel: Value) -> Value:
+def _col2im(b: LayerBuilder, x: Value, output_size: Value, kernel: Value) -> Value:
     unbatched = rank(x) == 2
     x = b.op("Unsqueeze", x, [0]) if unbatched else x
     image = b.op("Col2Im", x, b.vector(output_size), b.vector(kernel), **_window(b.layer))

@@ -7,7 +7,7 @@ import math
 import numpy as np
 from onnx_ir import Value
 
-from tensorbus._frontends.openvino.builder import FLOAT, INT64, LAST, Builder
+from tensorbus._frontends.openvino.builder import FLOAT, INT64, LAST, LayerBuilder
 from tensorbus._frontends.openvino.layers.reduction import top
 from tensorbus._frontends.openvino.layers.sources import output_type
 from tensorbus._frontends.openvino.layers.table import converts
@@ -20,7 +20,7 @@ _DROPPED = -math.inf
 
 
 @converts("NonMaxSuppression")
-def _suppress(b: Builder, boxes: Value, scores: Value, *limits: Value) -> list[Value]:
+def _suppress(b: LayerBuilder, boxes: Value, scores: Value, *limits: Value) -> list[Value]:
     layer = b.layer
     if len(limits) > 3 and number(limits[3]):
         raise ValueError("soft suppression is not supported")
@@ -52,7 +52,7 @@ def _suppress(b: Builder, boxes: Value, scores: Value, *limits: Value) -> list[V
 
 @converts("DetectionOutput")
 def _detection_output(
-    b: Builder, offsets: Value, confidences: Value, priors: Value, *refinements: Value
+    b: LayerBuilder, offsets: Value, confidences: Value, priors: Value, *refinements: Value
 ) -> Value:
     """Rows of image, class, score and corners; by image, class and falling score; ended by an image of -1."""
     layer = b.layer
@@ -96,7 +96,7 @@ def _detection_output(
     return b.op("Unsqueeze", b.op("Where", b.op("Less", numbers, found), rows, ending), [0, 1])
 
 
-def _survivors(b: Builder, boxes: Value, scores: Value) -> Value:
+def _survivors(b: LayerBuilder, boxes: Value, scores: Value) -> Value:
     """The scores, less those that are too low or that a better box of the same class suppresses."""
     count = b.extent(scores, 2)
     by_class = b.op("Reshape", scores, b.join([-1, 1], count))
@@ -112,7 +112,7 @@ def _survivors(b: Builder, boxes: Value, scores: Value) -> Value:
     )
 
 
-def _decode(b: Builder, offsets: Value, priors: Value) -> Value:
+def _decode(b: LayerBuilder, offsets: Value, priors: Value) -> Value:
     layer = b.layer
     normalised = layer.flag("normalized")
     anchors = b.op("Reshape", b.op("Gather", priors, 0, axis=1), [0, -1, 1, 4 if normalised else 5])

@@ -8,7 +8,7 @@ import numpy as np
 import onnx_ir as ir
 from onnx_ir import Value
 
-from tensorbus._frontends.openvino.builder import BOOL, FLOAT, INT64, Builder, Operand
+from tensorbus._frontends.openvino.builder import BOOL, FLOAT, INT64, LayerBuilder, Operand
 from tensorbus._frontends.openvino.layers.table import by_kind, converts
 from tensorbus._frontends.openvino.values import (
     dims,
@@ -50,7 +50,7 @@ _FLOAT_ONLY = {"Erf", "Exp", "Log", "Sqrt", "Tanh"}
 
 
 @converts(*_DIRECT)
-def _direct(b: Builder, first: Value, *others: Value) -> Value:
+def _direct(b: LayerBuilder, first: Value, *others: Value) -> Value:
     name = _DIRECT[b.layer.kind]
     if b.layer.text("auto_broadcast", "") == "pdpd" and b.layer.integer("auto_broadcast.axis", -1) != -1:
         raise ValueError("PaddlePaddle's broadcasting from an axis is not supported")
@@ -66,35 +66,35 @@ def _direct(b: Builder, first: Value, *others: Value) -> Value:
 
 
 @converts("NotEqual")
-def _not_equal(b: Builder, x: Value, y: Value) -> Value:
+def _not_equal(b: LayerBuilder, x: Value, y: Value) -> Value:
     return b.op("Not", b.op("Equal", x, y))
 
 
 @converts("SquaredDifference")
-def _squared_difference(b: Builder, x: Value, y: Value) -> Value:
+def _squared_difference(b: LayerBuilder, x: Value, y: Value) -> Value:
     difference = b.op("Sub", x, y)
     return b.op("Mul", difference, difference)
 
 
-def floor_divide(b: Builder, x: Value, y: Operand) -> Value:
+def floor_divide(b: LayerBuilder, x: Value, y: Operand) -> Value:
     """Integer division that rounds down, where ONNX's rounds towards zero."""
     return b.op("Div", b.op("Sub", x, b.op("Mod", x, y)), y)
 
 
 @converts("Divide")
-def _divide(b: Builder, x: Value, y: Value) -> Value:
+def _divide(b: LayerBuilder, x: Value, y: Value) -> Value:
     return (
         floor_divide(b, x, y) if not is_float(x) and b.layer.flag("m_pythondiv", True) else b.op("Div", x, y)
     )
 
 
 @converts("Mod")
-def _mod(b: Builder, x: Value, y: Value) -> Value:
+def _mod(b: LayerBuilder, x: Value, y: Value) -> Value:
     return b.op("Mod", x, y, fmod=1)
 
 
 @converts("FloorMod")
-def _floor_mod(b: Builder, x: Value, y: Value) -> Value:
+def _floor_mod(b: LayerBuilder, x: Value, y: Value) -> Value:
     if not is_float(x):
         return b.op("Mod", x, y)
     rest = b.op("Mod", x, y, fmod=1)
@@ -103,7 +103,7 @@ def _floor_mod(b: Builder, x: Value, y: Value) -> Value:
 
 
 @converts("BitwiseLeftShift", "BitwiseRightShift")
-def _shift(b: Builder, x: Value, bits: Value) -> Value:
+def _shift(b: LayerBuilder, x: Value, bits: Value) -> Value:
     # ONNX shifts only unsigned types, so multiply or divide by the power of two.
     one, working = np.array(1, np.uint64), ir.DataType.UINT64 if dtype(x) == ir.DataType.UINT64 else INT64
     power = b.cast(b.op("BitShift", one, b.cast(bits, ir.DataType.UINT64), direction="LEFT"), working)
@@ -113,7 +113,7 @@ def _shift(b: Builder, x: Value, bits: Value) -> Value:
 
 
 @converts("Round")
-def _round(b: Builder, x: Value) -> Value:
+def _round(b: LayerBuilder, x: Value) -> Value:
     if not is_float(x):
         return x
     nearest = b.op("Round", x)
@@ -124,7 +124,7 @@ def _round(b: Builder, x: Value) -> Value:
 
 
 @converts("Clamp")
-def _clamp(b: Builder, x: Value) -> Value:
+def _clamp(b: LayerBuilder, x: Value) -> Value:
     low, high = b.layer.number("min"), b.layer.number("max")
     element = dtype(x).numpy()
     if not is_float(x):
@@ -135,52 +135,52 @@ def _clamp(b: Builder, x: Value) -> Value:
 
 
 @converts("IsInf")
-def _is_inf(b: Builder, x: Value) -> Value:
+def _is_inf(b: LayerBuilder, x: Value) -> Value:
     signs = {name: int(b.layer.flag(name, True)) for name in ("detect_negative", "detect_positive")}
     return b.op("IsInf", x, **signs)
 
 
 @converts("IsFinite")
-def _is_finite(b: Builder, x: Value) -> Value:
+def _is_finite(b: LayerBuilder, x: Value) -> Value:
     return b.op("Less", b.op("Abs", x), math.inf)
 
 
 @converts("Elu")
-def _elu(b: Builder, x: Value) -> Value:
+def _elu(b: LayerBuilder, x: Value) -> Value:
     return b.op("Elu", x, alpha=b.layer.number("alpha"))
 
 
 @converts("Selu")
-def _selu(b: Builder, x: Value, alpha: Value, gamma: Value) -> Value:
+def _selu(b: LayerBuilder, x: Value, alpha: Value, gamma: Value) -> Value:
     return b.op("Selu", x, alpha=number(alpha), gamma=number(gamma))
 
 
 @converts("Gelu")
-def _gelu(b: Builder, x: Value) -> Value:
+def _gelu(b: LayerBuilder, x: Value) -> Value:
     return b.op(
         "Gelu", x, approximate={"erf": "none", "tanh": "tanh"}[b.layer.text("approximation_mode", "erf")]
     )
 
 
 @converts("HardSigmoid")
-def _hard_sigmoid(b: Builder, x: Value, alpha: Value, beta: Value) -> Value:
+def _hard_sigmoid(b: LayerBuilder, x: Value, alpha: Value, beta: Value) -> Value:
     return b.op("HardSigmoid", x, alpha=number(alpha), beta=number(beta))
 
 
 @converts("HSigmoid")
-def _h_sigmoid(b: Builder, x: Value) -> Value:
+def _h_sigmoid(b: LayerBuilder, x: Value) -> Value:
     return b.op("HardSigmoid", x, alpha=1 / 6, beta=0.5)
 
 
 @converts("Swish")
-def _swish(b: Builder, x: Value, beta: Value | None = None) -> Value:
+def _swish(b: LayerBuilder, x: Value, beta: Value | None = None) -> Value:
     if beta is None or stored(beta):
         return b.op("Swish", x, alpha=1.0 if beta is None else number(beta))
     return b.op("Mul", x, b.op("Sigmoid", b.op("Mul", x, beta)))
 
 
 @converts("PRelu")
-def _prelu(b: Builder, x: Value, slope: Value) -> Value:
+def _prelu(b: LayerBuilder, x: Value, slope: Value) -> Value:
     if stored(slope) and set(dims(slope)) <= {1}:
         return b.op("LeakyRelu", x, alpha=number(slope))
     if len(dims(slope)) == 1 and len(dims(x)) > 2:

@@ -6,7 +6,7 @@ import numpy as np
 import onnx_ir as ir
 from onnx_ir import Value
 
-from tensorbus._frontends.openvino.builder import INT64, LAST, Builder, Operand
+from tensorbus._frontends.openvino.builder import INT64, LAST, LayerBuilder, Operand
 from tensorbus._frontends.openvino.layers.elementwise import floor_divide
 from tensorbus._frontends.openvino.layers.movement import inverse
 from tensorbus._frontends.openvino.layers.table import converts
@@ -26,12 +26,16 @@ _REDUCTIONS |= {"min": "min", "max": "max"}
 
 
 @converts("Slice")
-def _slice(b: Builder, x: Value, start: Value, stop: Value, step: Value, axes: Value | None = None) -> Value:
+def _slice(
+    b: LayerBuilder, x: Value, start: Value, stop: Value, step: Value, axes: Value | None = None
+) -> Value:
     return b.op("Slice", x, b.vector(start), b.vector(stop), axes and b.vector(axes), b.vector(step))
 
 
 @converts("StridedSlice")
-def _strided_slice(b: Builder, x: Value, begin: Value, end: Value, strides: Value | None = None) -> Value:
+def _strided_slice(
+    b: LayerBuilder, x: Value, begin: Value, end: Value, strides: Value | None = None
+) -> Value:
     count = size(begin, 0)
     open_begin, open_end, new, shrink, ellipsis = (
         np.array((b.layer.integers(f"{name}_mask") + [0] * count)[:count], bool)
@@ -65,24 +69,24 @@ def _may_skip(strides: Value | None, count: int) -> Array:
     return np.ones(count, bool) if listed is None else np.asarray(listed != 1)
 
 
-def _masked(b: Builder, mask: Array, instead: Value, given: Value) -> Value:
+def _masked(b: LayerBuilder, mask: Array, instead: Value, given: Value) -> Value:
     return b.op("Where", mask, instead, given) if mask.any() else given
 
 
 @converts("SliceScatter")
-def _slice_scatter(b: Builder, x: Value, updates: Value, *bounds: Value) -> Value:
+def _slice_scatter(b: LayerBuilder, x: Value, updates: Value, *bounds: Value) -> Value:
     shape = b.op("Shape", x)
     places = _slice(b, b.op("Reshape", b.count_to(b.op("Size", x)), shape, allowzero=1), *bounds)
     flat = b.op("ScatterElements", *(b.op("Reshape", each, [-1]) for each in (x, places, updates)))
     return b.op("Reshape", flat, shape, allowzero=1)
 
 
-def _indices(b: Builder, indices: Value) -> Value:
+def _indices(b: LayerBuilder, indices: Value) -> Value:
     return indices if indices.dtype == ir.DataType.INT32 else b.cast(indices, INT64)
 
 
 @converts("Gather")
-def _gather(b: Builder, x: Value, indices: Value, axis: Value) -> Value:
+def _gather(b: LayerBuilder, x: Value, indices: Value, axis: Value) -> Value:
     along, batch = integer(axis), b.layer.integer("batch_dims", 0)
     batch += len(dims(indices)) if batch < 0 else 0
     if not batch:
@@ -97,12 +101,12 @@ def _gather(b: Builder, x: Value, indices: Value, axis: Value) -> Value:
 
 
 @converts("GatherElements")
-def _gather_elements(b: Builder, x: Value, indices: Value) -> Value:
+def _gather_elements(b: LayerBuilder, x: Value, indices: Value) -> Value:
     return b.op("GatherElements", x, _indices(b, indices), axis=b.layer.integer("axis"))
 
 
 @converts("GatherND")
-def _gather_nd(b: Builder, x: Value, indices: Value) -> Value:
+def _gather_nd(b: LayerBuilder, x: Value, indices: Value) -> Value:
     batch = b.layer.integer("batch_dims", 0)
     picked = b.op("GatherND", x, b.cast(indices, INT64), batch_dims=batch)
     if b.layer.opset < 8 and batch > 1:  # the first version merges the batch axes
@@ -111,7 +115,7 @@ def _gather_nd(b: Builder, x: Value, indices: Value) -> Value:
 
 
 @converts("ScatterUpdate")
-def _scatter_update(b: Builder, x: Value, indices: Value, updates: Value, axis: Value) -> Value:
+def _scatter_update(b: LayerBuilder, x: Value, indices: Value, updates: Value, axis: Value) -> Value:
     along, given = integer(axis) % rank(x), len(dims(indices))
     order = [along, *range(along), *range(along + 1, rank(x))]
     updates = b.transpose(
@@ -122,14 +126,14 @@ def _scatter_update(b: Builder, x: Value, indices: Value, updates: Value, axis: 
 
 
 @converts("ScatterNDUpdate")
-def _scatter_nd(b: Builder, x: Value, indices: Value, updates: Value) -> Value:
+def _scatter_nd(b: LayerBuilder, x: Value, indices: Value, updates: Value) -> Value:
     reduction = b.layer.text("reduction", "none")
     updates = b.op("Neg", updates) if reduction == "sub" else updates
     return b.op("ScatterND", x, b.cast(indices, INT64), updates, reduction=_REDUCTIONS[reduction])
 
 
 @converts("ScatterElementsUpdate")
-def _scatter_elements(b: Builder, x: Value, indices: Value, updates: Value, axis: Value) -> Value:
+def _scatter_elements(b: LayerBuilder, x: Value, indices: Value, updates: Value, axis: Value) -> Value:
     reduction, keeps = b.layer.text("reduction", "none"), b.layer.flag("use_init_val", True)
 
     def scatter(into: Value, what: Value, how: str) -> Value:
@@ -148,7 +152,7 @@ def _scatter_elements(b: Builder, x: Value, indices: Value, updates: Value, axis
 
 
 @converts("OneHot")
-def _one_hot(b: Builder, indices: Value, depth: Value, on: Value, off: Value) -> Value:
+def _one_hot(b: LayerBuilder, indices: Value, depth: Value, on: Value, off: Value) -> Value:
     axis, indices, depth = b.layer.integer("axis"), b.cast(indices, INT64), b.scalar(b.cast(depth, INT64))
     after = -axis - 1 if axis < 0 else len(dims(indices)) - axis
     if b.layer.text("negative_indices_mode", "") == "normalize":
@@ -157,23 +161,23 @@ def _one_hot(b: Builder, indices: Value, depth: Value, on: Value, off: Value) ->
     return b.op("Where", b.op("Equal", b.op("Unsqueeze", indices, [axis]), classes), on, off)
 
 
-def _embeddings(b: Builder, table: Value, indices: Value, weights: Value | None) -> Value:
+def _embeddings(b: LayerBuilder, table: Value, indices: Value, weights: Value | None) -> Value:
     rows = b.op("Gather", table, _indices(b, indices))
     return rows if weights is None else b.op("Mul", rows, _per_row(b, weights, table))
 
 
-def _per_row(b: Builder, x: Value, table: Value) -> Value:
+def _per_row(b: LayerBuilder, x: Value, table: Value) -> Value:
     return b.op("Unsqueeze", x, list(range(1 - rank(table), 0))) if rank(table) > 1 else x
 
 
 @converts("EmbeddingBagPacked", "EmbeddingBagPackedSum")
-def _packed_bags(b: Builder, table: Value, indices: Value, weights: Value | None = None) -> Value:
+def _packed_bags(b: LayerBuilder, table: Value, indices: Value, weights: Value | None = None) -> Value:
     name = "ReduceMean" if b.layer.text("reduction", "sum") == "mean" else "ReduceSum"
     return b.op(name, _embeddings(b, table, indices, weights), [1], keepdims=0)
 
 
 @converts("EmbeddingBagOffsets", "EmbeddingBagOffsetsSum")
-def _offset_bags(b: Builder, table: Value, indices: Value, offsets: Value, *optional: Value) -> Value:
+def _offset_bags(b: LayerBuilder, table: Value, indices: Value, offsets: Value, *optional: Value) -> Value:
     count = b.extent(indices, 0)
     starts = b.op(
         "ScatterElements",
@@ -189,7 +193,7 @@ def _offset_bags(b: Builder, table: Value, indices: Value, offsets: Value, *opti
 
 @converts("EmbeddingSegmentsSum")
 def _segments(
-    b: Builder,
+    b: LayerBuilder,
     table: Value,
     indices: Value,
     bags: Value,

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 from onnx_ir import Value
 
-from tensorbus._frontends.openvino.builder import BOOL, Builder
+from tensorbus._frontends.openvino.builder import BOOL, LayerBuilder
 from tensorbus._frontends.openvino.layers.table import converts
 from tensorbus._frontends.openvino.values import (
     dims,
@@ -16,13 +16,13 @@ from tensorbus._frontends.openvino.values import (
 )
 
 
-def _swap_last(b: Builder, x: Value) -> Value:
+def _swap_last(b: LayerBuilder, x: Value) -> Value:
     count = rank(x)
     return x if count < 2 else b.transpose(x, [*range(count - 2), count - 1, count - 2])
 
 
 @converts("MatMul")
-def _matmul(b: Builder, x: Value, y: Value) -> Value:
+def _matmul(b: LayerBuilder, x: Value, y: Value) -> Value:
     swaps_x, swaps_y = b.layer.flag("transpose_a"), b.layer.flag("transpose_b")
     if len(dims(x)) == len(dims(y)) == 2 and is_float(x):
         width = dims(y)[not swaps_y]
@@ -38,13 +38,13 @@ def _matmul(b: Builder, x: Value, y: Value) -> Value:
 
 
 @converts("Einsum")
-def _einsum(b: Builder, *inputs: Value) -> Value:
+def _einsum(b: LayerBuilder, *inputs: Value) -> Value:
     return b.op("Einsum", *inputs, equation=b.layer.data["equation"].replace(" ", ""))
 
 
 @converts("ScaledDotProductAttention")
 def _attention(
-    b: Builder,
+    b: LayerBuilder,
     query: Value,
     key: Value,
     value: Value,

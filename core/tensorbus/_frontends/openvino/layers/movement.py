@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 from onnx_ir import Value
 
-from tensorbus._frontends.openvino.builder import LAST, Builder
+from tensorbus._frontends.openvino.builder import LAST, LayerBuilder
 from tensorbus._frontends.openvino.layers.table import converts
 from tensorbus._frontends.openvino.values import (
     bounded,
@@ -22,12 +22,12 @@ from tensorbus._frontends.openvino.values import (
 
 
 @converts("Reshape")
-def _reshape(b: Builder, x: Value, shape: Value) -> Value:
+def _reshape(b: LayerBuilder, x: Value, shape: Value) -> Value:
     return b.op("Reshape", x, b.vector(shape), allowzero=int(not b.layer.flag("special_zero")))
 
 
 @converts("Squeeze")
-def _squeeze(b: Builder, x: Value, axes: Value | None = None) -> Value:
+def _squeeze(b: LayerBuilder, x: Value, axes: Value | None = None) -> Value:
     listed = [] if axes is None else integers(axes)
     if not listed:
         return b.op("Squeeze", x)
@@ -42,35 +42,35 @@ def _squeeze(b: Builder, x: Value, axes: Value | None = None) -> Value:
     return b.op("Squeeze", x, listed) if listed else x
 
 
-def _squeeze_if_one(b: Builder, x: Value, axis: int) -> Value:
+def _squeeze_if_one(b: LayerBuilder, x: Value, axis: int) -> Value:
     return b.choose(b.op("Equal", b.extent(x, axis), 1), lambda b: b.op("Squeeze", x, [axis]), lambda _: x)
 
 
 @converts("Unsqueeze")
-def _unsqueeze(b: Builder, x: Value, axes: Value) -> Value:
+def _unsqueeze(b: LayerBuilder, x: Value, axes: Value) -> Value:
     return b.op("Unsqueeze", x, b.vector(axes))
 
 
 @converts("Transpose")
-def _transpose(b: Builder, x: Value, order: Value) -> Value:
+def _transpose(b: LayerBuilder, x: Value, order: Value) -> Value:
     listed = integers(order)
     listed = [axis + len(listed) if axis < 0 else axis for axis in listed]
     return b.transpose(x, listed) if listed else b.op("Transpose", x)
 
 
 @converts("Concat")
-def _concat(b: Builder, *parts: Value) -> Value:
+def _concat(b: LayerBuilder, *parts: Value) -> Value:
     return b.op("Concat", *parts, axis=b.layer.integer("axis"))
 
 
 @converts("Split")
-def _split(b: Builder, x: Value, axis: Value) -> Sequence[Value]:
+def _split(b: LayerBuilder, x: Value, axis: Value) -> Sequence[Value]:
     count = len(b.layer.outputs)
     return b.ops("Split", count, x, axis=integer(axis), num_outputs=count)
 
 
 @converts("VariadicSplit")
-def _variadic_split(b: Builder, x: Value, axis: Value, lengths: Value) -> Sequence[Value]:
+def _variadic_split(b: LayerBuilder, x: Value, axis: Value, lengths: Value) -> Sequence[Value]:
     listed, lengths = literal(lengths), b.vector(lengths)
     if listed is None or (listed < 0).any():  # -1 takes the rest
         rest = b.op("Sub", b.extent(x, integer(axis)), b.op("ReduceSum", b.op("Max", lengths, 0)))
@@ -79,7 +79,7 @@ def _variadic_split(b: Builder, x: Value, axis: Value, lengths: Value) -> Sequen
 
 
 @converts("Broadcast")
-def _broadcast(b: Builder, x: Value, shape: Value, mapping: Value | None = None) -> Value:
+def _broadcast(b: LayerBuilder, x: Value, shape: Value, mapping: Value | None = None) -> Value:
     if mapping is not None and b.layer.text("mode", "numpy") == "explicit":
         kept = integers(mapping)
         if added := [axis for axis in range(bounded(size(shape, 0), "rank", 64)) if axis not in kept]:
@@ -88,14 +88,14 @@ def _broadcast(b: Builder, x: Value, shape: Value, mapping: Value | None = None)
 
 
 @converts("Tile")
-def _tile(b: Builder, x: Value, repeats: Value) -> Value:
+def _tile(b: LayerBuilder, x: Value, repeats: Value) -> Value:
     extra = bounded(size(repeats, 0), "rank", 64) - len(dims(x))
     x = b.op("Unsqueeze", x, list(range(extra))) if extra > 0 else x
     return b.op("Tile", x, b.join([1] * -extra, b.vector(repeats)) if extra < 0 else b.vector(repeats))
 
 
 @converts("Pad")
-def _pad(b: Builder, x: Value, begin: Value, end: Value, fill: Value | None = None) -> Value:
+def _pad(b: LayerBuilder, x: Value, begin: Value, end: Value, fill: Value | None = None) -> Value:
     mode = b.layer.text("pad_mode")
     if mode != "symmetric":
         fill = b.scalar(fill) if fill is not None and mode == "constant" else None
@@ -110,12 +110,12 @@ def _pad(b: Builder, x: Value, begin: Value, end: Value, fill: Value | None = No
     return x
 
 
-def flipped(b: Builder, x: Value, axes: Sequence[int]) -> Value:
+def flipped(b: LayerBuilder, x: Value, axes: Sequence[int]) -> Value:
     return b.op("Slice", x, [-1] * len(axes), [-LAST] * len(axes), axes, [-1] * len(axes)) if axes else x
 
 
 @converts("Reverse")
-def _reverse(b: Builder, x: Value, axes: Value) -> Value:
+def _reverse(b: LayerBuilder, x: Value, axes: Value) -> Value:
     by_mask = b.layer.text("mode") == "mask"
     return flipped(
         b, x, [axis for axis, on in enumerate(integers(axes)) if on] if by_mask else integers(axes)
@@ -127,7 +127,7 @@ def inverse(order: Sequence[int]) -> list[int]:
 
 
 @converts("ReverseSequence")
-def _reverse_sequence(b: Builder, x: Value, lengths: Value) -> Value:
+def _reverse_sequence(b: LayerBuilder, x: Value, lengths: Value) -> Value:
     first = [b.layer.integer("batch_axis", 0) % rank(x), b.layer.integer("seq_axis", 1) % rank(x)]
     order = first + [axis for axis in range(rank(x)) if axis not in first]
     result = b.op("ReverseSequence", b.transpose(x, order), b.vector(lengths), batch_axis=0, time_axis=1)
@@ -135,7 +135,7 @@ def _reverse_sequence(b: Builder, x: Value, lengths: Value) -> Value:
 
 
 @converts("Roll")
-def _roll(b: Builder, x: Value, shifts: Value, axes: Value) -> Value:
+def _roll(b: LayerBuilder, x: Value, shifts: Value, axes: Value) -> Value:
     listed = integers(axes)
     shifts = b.op("Expand", b.vector(shifts), [len(listed)])
     for index, axis in enumerate(listed):
@@ -147,7 +147,7 @@ def _roll(b: Builder, x: Value, shifts: Value, axes: Value) -> Value:
 
 
 @converts("ShuffleChannels")
-def _shuffle_channels(b: Builder, x: Value) -> Value:
+def _shuffle_channels(b: LayerBuilder, x: Value) -> Value:
     axis = b.layer.integer("axis", 1) % rank(x)
     grouped = b.op(
         "Reshape", x, b.join([0] * axis + [b.layer.integer("group", 1), -1], b.op("Shape", x, start=axis + 1))
@@ -156,7 +156,7 @@ def _shuffle_channels(b: Builder, x: Value) -> Value:
     return b.op("Reshape", swapped, b.op("Shape", x))
 
 
-def _split_blocks(b: Builder, x: Value, kept: int, blocks: Sequence[int]) -> tuple[Value, Value]:
+def _split_blocks(b: LayerBuilder, x: Value, kept: int, blocks: Sequence[int]) -> tuple[Value, Value]:
     """Split each axis after the first `kept` into a count of blocks and a block. Also gives those counts."""
     counts = b.op("Div", b.op("Shape", x, start=kept), blocks)
     pairs = b.op("Concat", b.op("Unsqueeze", counts, [1]), np.array(blocks, np.int64)[:, None], axis=1)
@@ -164,7 +164,7 @@ def _split_blocks(b: Builder, x: Value, kept: int, blocks: Sequence[int]) -> tup
 
 
 @converts("SpaceToDepth")
-def _space_to_depth(b: Builder, x: Value) -> Value:
+def _space_to_depth(b: LayerBuilder, x: Value) -> Value:
     block, count = b.layer.integer("block_size", 1), rank(x) - 2
     blocks_first = b.layer.text("mode") == "blocks_first"
     if count == 2 and blocks_first:
@@ -176,7 +176,7 @@ def _space_to_depth(b: Builder, x: Value) -> Value:
 
 
 @converts("DepthToSpace")
-def _depth_to_space(b: Builder, x: Value) -> Value:
+def _depth_to_space(b: LayerBuilder, x: Value) -> Value:
     block, count = b.layer.integer("block_size", 1), rank(x) - 2
     blocks_first = b.layer.text("mode") == "blocks_first"
     if count == 2:
@@ -191,7 +191,7 @@ def _depth_to_space(b: Builder, x: Value) -> Value:
 
 
 @converts("SpaceToBatch")
-def _space_to_batch(b: Builder, x: Value, block_shape: Value, begin: Value, end: Value) -> Value:
+def _space_to_batch(b: LayerBuilder, x: Value, block_shape: Value, begin: Value, end: Value) -> Value:
     blocks = integers(block_shape)[1:]
     split, counts = _split_blocks(b, b.op("Pad", x, b.join(b.vector(begin), b.vector(end))), 1, blocks)
     limit = 1 + 2 * len(blocks)
@@ -200,7 +200,7 @@ def _space_to_batch(b: Builder, x: Value, block_shape: Value, begin: Value, end:
 
 
 @converts("BatchToSpace")
-def _batch_to_space(b: Builder, x: Value, block_shape: Value, begin: Value, end: Value) -> Value:
+def _batch_to_space(b: LayerBuilder, x: Value, block_shape: Value, begin: Value, end: Value) -> Value:
     blocks, rest = integers(block_shape)[1:], b.op("Shape", x, start=1)
     count = len(blocks)
     pairs = [each for axis in range(count) for each in (count + 1 + axis, axis)]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from onnx_ir import Value
 
-from tensorbus._frontends.openvino.builder import Builder, Operand
+from tensorbus._frontends.openvino.builder import LayerBuilder, Operand
 from tensorbus._frontends.openvino.document import Dims
 from tensorbus._frontends.openvino.layers.table import converts
 from tensorbus._frontends.openvino.values import (
@@ -15,12 +15,12 @@ from tensorbus._frontends.openvino.values import (
 
 
 @converts("Softmax", "LogSoftmax")
-def _softmax(b: Builder, x: Value) -> Value:
+def _softmax(b: LayerBuilder, x: Value) -> Value:
     return b.op("Softmax" if b.layer.kind == "softmax" else "LogSoftmax", x, axis=b.layer.integer("axis", 1))
 
 
 @converts("MVN")
-def _mvn(b: Builder, x: Value, axes: Value | None = None) -> Value:
+def _mvn(b: LayerBuilder, x: Value, axes: Value | None = None) -> Value:
     layer, count = b.layer, rank(x)
     if axes is not None:
         over = integers(axes)
@@ -46,7 +46,7 @@ def _mvn(b: Builder, x: Value, axes: Value | None = None) -> Value:
     return b.op("Div", centred, b.op("Add", b.op("Sqrt", variance), epsilon))
 
 
-def _scale_and_shift(b: Builder, x: Value, start: int, end: int) -> tuple[Value, Value | None]:
+def _scale_and_shift(b: LayerBuilder, x: Value, start: int, end: int) -> tuple[Value, Value | None]:
     """Absorb a Multiply and an Add whose constants span just the axes from `start` to `end`."""
 
     def padded(shape: Dims) -> Dims:
@@ -67,36 +67,36 @@ def _scale_and_shift(b: Builder, x: Value, start: int, end: int) -> tuple[Value,
 
 
 @converts("BatchNormInference")
-def _batch_norm(b: Builder, x: Value, scale: Value, shift: Value, mean: Value, variance: Value) -> Value:
+def _batch_norm(b: LayerBuilder, x: Value, scale: Value, shift: Value, mean: Value, variance: Value) -> Value:
     if len(dims(x)) == 1:  # the first version takes the data third
         scale, shift, x = x, scale, shift
     return b.op("BatchNormalization", x, scale, shift, mean, variance, epsilon=b.layer.number("epsilon"))
 
 
 @converts("GroupNormalization")
-def _group_norm(b: Builder, x: Value, scale: Value, shift: Value) -> Value:
+def _group_norm(b: LayerBuilder, x: Value, scale: Value, shift: Value) -> Value:
     groups, epsilon = b.layer.integer("num_groups"), b.layer.number("epsilon")
     return b.op("GroupNormalization", x, scale, shift, num_groups=groups, epsilon=epsilon)
 
 
-def _over_norm(b: Builder, x: Value, axes: Operand, guard: str, epsilon: float) -> Value:
+def _over_norm(b: LayerBuilder, x: Value, axes: Operand, guard: str, epsilon: float) -> Value:
     squares = b.op("ReduceSum", b.op("Mul", x, x), axes, noop_with_empty_axes=1)
     return b.op("Div", x, b.op("Sqrt", b.op(guard, squares, epsilon)))
 
 
 @converts("NormalizeL2")
-def _normalize_l2(b: Builder, x: Value, axes: Value) -> Value:
+def _normalize_l2(b: LayerBuilder, x: Value, axes: Value) -> Value:
     guard = {"add": "Add", "max": "Max"}[b.layer.text("eps_mode")]
     return _over_norm(b, x, b.vector(axes), guard, b.layer.number("eps"))
 
 
 @converts("GRN")
-def _grn(b: Builder, x: Value) -> Value:
+def _grn(b: LayerBuilder, x: Value) -> Value:
     return _over_norm(b, x, [1], "Add", b.layer.number("bias"))
 
 
 @converts("LRN")
-def _lrn(b: Builder, x: Value, axes: Value) -> Value:
+def _lrn(b: LayerBuilder, x: Value, axes: Value) -> Value:
     alpha, beta, bias = (b.layer.number(name) for name in ("alpha", "beta", "bias"))
     width, over = b.layer.integer("size"), sorted(axis % rank(x) for axis in integers(axes))
     if over == [1]:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from onnx_ir import Value
 
-from tensorbus._frontends.openvino.builder import INT64, Builder
+from tensorbus._frontends.openvino.builder import INT64, LayerBuilder
 from tensorbus._frontends.openvino.document import Layer
 from tensorbus._frontends.openvino.layers.convolution import padding
 from tensorbus._frontends.openvino.layers.sources import output_type
@@ -43,7 +43,7 @@ def _window(layer: Layer, counts_pads: bool = False) -> tuple[dict[str, Any], li
 
 
 @converts("MaxPool")
-def _max_pool(b: Builder, x: Value) -> list[Value]:
+def _max_pool(b: LayerBuilder, x: Value) -> list[Value]:
     window, pads = _window(b.layer)
     if pads is not None:
         lowest = np.array(dtype(x).min, dtype(x).numpy())
@@ -58,7 +58,7 @@ def _max_pool(b: Builder, x: Value) -> list[Value]:
 
 
 @converts("AvgPool")
-def _average_pool(b: Builder, x: Value) -> Value:
+def _average_pool(b: LayerBuilder, x: Value) -> Value:
     counts_pads = not (b.layer.flag("exclude-pad") or b.layer.flag("exclude_pad"))
     window, pads = _window(b.layer, counts_pads)
     if pads is None:
@@ -71,7 +71,7 @@ def _average_pool(b: Builder, x: Value) -> Value:
 
 
 @converts("AdaptiveAvgPool", "AdaptiveMaxPool")
-def _adaptive_pool(b: Builder, x: Value, output_shape: Value) -> Value:
+def _adaptive_pool(b: LayerBuilder, x: Value, output_shape: Value) -> Value:
     average, lengths = b.layer.kind == "adaptiveavgpool", literal(output_shape)
     if lengths is not None and (lengths == 1).all():
         return b.op("GlobalAveragePool" if average else "GlobalMaxPool", x)
@@ -93,7 +93,7 @@ def _adaptive_pool(b: Builder, x: Value, output_shape: Value) -> Value:
 
 
 @converts("ExtractImagePatches")
-def _image_patches(b: Builder, x: Value) -> Value:
+def _image_patches(b: LayerBuilder, x: Value) -> Value:
     layer, mode = b.layer, b.layer.text("auto_pad")
     windows = zip(layer.integers("sizes"), layer.integers("strides"), layer.integers("rates"), strict=True)
     for axis, (length, stride, rate) in zip((2, 4), windows, strict=True):

@@ -8,7 +8,7 @@ import numpy as np
 import onnx_ir as ir
 from onnx_ir import Value
 
-from tensorbus._frontends.openvino.builder import FLOAT, Builder
+from tensorbus._frontends.openvino.builder import FLOAT, LayerBuilder
 from tensorbus._frontends.openvino.document import Dims
 from tensorbus._frontends.openvino.elements import computed_as, element_type
 from tensorbus._frontends.openvino.layers.table import converts
@@ -27,7 +27,7 @@ _WHOLE = 1e-4  # how far float32 rounding of the limits can move a zero point fr
 
 
 @converts("Convert")
-def _convert(b: Builder, x: Value) -> Value:
+def _convert(b: LayerBuilder, x: Value) -> Value:
     to = element_type(b.layer.text("destination_type"))
     if x.dtype in _QUANTISED and computed_as(to) == FLOAT and (dequantised := _dequantise(b, x)):
         return dequantised
@@ -35,16 +35,16 @@ def _convert(b: Builder, x: Value) -> Value:
 
 
 @converts("ConvertLike")
-def _convert_like(b: Builder, x: Value, like: Value) -> Value:
+def _convert_like(b: LayerBuilder, x: Value, like: Value) -> Value:
     return _converted(b, x, dtype(like))
 
 
 @converts("ConvertPromoteTypes")
-def _promote(b: Builder, *inputs: Value) -> list[Value]:
+def _promote(b: LayerBuilder, *inputs: Value) -> list[Value]:
     return [_converted(b, x, element_type(b.layer.outputs[0].precision)) for x in inputs]
 
 
-def _converted(b: Builder, x: Value, to: ir.DataType) -> Value:
+def _converted(b: LayerBuilder, x: Value, to: ir.DataType) -> Value:
     if is_float(x) and to.is_integer() and to.bitwidth <= 16:  # OpenVINO saturates; ONNX leaves it open
         x = b.op("Clip", x, float(to.min), float(to.max))
     source = stored(x)
@@ -68,7 +68,7 @@ def _flat(array: Array, axis: int | None, length: int) -> Array:
     return array.reshape(()) if axis is None else np.broadcast_to(array.reshape(-1), length).copy()
 
 
-def _dequantise(b: Builder, x: Value) -> Value | None:
+def _dequantise(b: LayerBuilder, x: Value) -> Value | None:
     """Convert, perhaps Subtract, then Multiply is how an IR spells DequantizeLinear."""
     subtract = b.follower("subtract")
     multiply = b.follower("multiply", subtract[0] if subtract else None)
@@ -84,14 +84,16 @@ def _dequantise(b: Builder, x: Value) -> Value | None:
     return _dequantize_linear(b, x, scale, zero, layout[0])
 
 
-def _dequantize_linear(b: Builder, x: Value, scale: Array, zero: Array, axis: int | None) -> Value:
+def _dequantize_linear(b: LayerBuilder, x: Value, scale: Array, zero: Array, axis: int | None) -> Value:
     result = b.op("DequantizeLinear", x, scale, zero, axis=axis)
     result.dtype = FLOAT
     return result
 
 
 @converts("FakeQuantize")
-def _fake_quantize(b: Builder, x: Value, low: Value, high: Value, out_low: Value, out_high: Value) -> Value:
+def _fake_quantize(
+    b: LayerBuilder, x: Value, low: Value, high: Value, out_low: Value, out_high: Value
+) -> Value:
     steps = b.layer.integer("levels") - 1
     if steps < 1:
         raise ValueError(f"expected at least 2 levels, but got {steps + 1}")
@@ -106,7 +108,7 @@ def _fake_quantize(b: Builder, x: Value, low: Value, high: Value, out_low: Value
     return b.op("Where", b.op("LessOrEqual", x, b.op("Min", low, high)), out_low, capped)
 
 
-def _as_linear(b: Builder, x: Value, limits: Sequence[Value], steps: int) -> Value | None:
+def _as_linear(b: LayerBuilder, x: Value, limits: Sequence[Value], steps: int) -> Value | None:
     """QuantizeLinear and DequantizeLinear, where zero lies on both grids of levels."""
     layout = _varying_axis(x, [dims(limit) for limit in limits])
     if x.dtype != FLOAT or steps > 255 or layout is None or not all(map(stored, limits)):
@@ -139,7 +141,7 @@ def _grid(low: Array, high: Array, steps: int) -> tuple[Array, Array] | None:
 
 
 @converts("FakeConvert")
-def _fake_convert(b: Builder, x: Value, scale: Value, shift: Value | None = None) -> Value:
+def _fake_convert(b: LayerBuilder, x: Value, scale: Value, shift: Value | None = None) -> Value:
     scaled = b.op("Mul", x, scale)
     narrow = element_type(b.layer.text("destination_type", "f8e4m3"))
     rounded = b.cast(b.cast(scaled if shift is None else b.op("Sub", scaled, shift), narrow), dtype(x))

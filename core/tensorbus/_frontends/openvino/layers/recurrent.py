@@ -9,7 +9,7 @@ import numpy as np
 import onnx_ir as ir
 from onnx_ir import Value
 
-from tensorbus._frontends.openvino.builder import Builder
+from tensorbus._frontends.openvino.builder import LayerBuilder
 from tensorbus._frontends.openvino.document import Layer
 from tensorbus._frontends.openvino.layers.table import converts
 from tensorbus._frontends.openvino.values import (
@@ -29,7 +29,7 @@ def _operator(layer: Layer) -> str:
 
 
 @converts("LSTMSequence", "GRUSequence", "RNNSequence")
-def _sequence(b: Builder, x: Value, *others: Value) -> list[Value]:
+def _sequence(b: LayerBuilder, x: Value, *others: Value) -> list[Value]:
     count = 2 if _operator(b.layer) == "LSTM" else 1
     lengths, w, r, bias = others[count : count + 4]
     states = [b.transpose(state, _SWAP) for state in others[:count]]
@@ -39,7 +39,7 @@ def _sequence(b: Builder, x: Value, *others: Value) -> list[Value]:
 
 
 @converts("LSTMCell", "GRUCell", "RNNCell")
-def _cell(b: Builder, *inputs: Value) -> list[Value]:
+def _cell(b: LayerBuilder, *inputs: Value) -> list[Value]:
     count = 2 if _operator(b.layer) == "LSTM" else 1
     if len(inputs) > count + 4 and fixed(inputs[-1]).any():
         raise ValueError("peepholes are not supported")
@@ -72,7 +72,13 @@ def _is_whole_length(lengths: Value, x: Value) -> bool:
 
 
 def _recur(
-    b: Builder, x: Value, w: Value, r: Value, bias: Value | None, lengths: Value | None, states: list[Value]
+    b: LayerBuilder,
+    x: Value,
+    w: Value,
+    r: Value,
+    bias: Value | None,
+    lengths: Value | None,
+    states: list[Value],
 ) -> Sequence[Value]:
     layer, name = b.layer, _operator(b.layer)
     hidden = bounded(layer.integer("hidden_size"), "hidden_size")

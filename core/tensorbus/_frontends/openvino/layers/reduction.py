@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import onnx_ir as ir
 from onnx_ir import Value
 
-from tensorbus._frontends.openvino.builder import BOOL, INT64, Builder, Operand
+from tensorbus._frontends.openvino.builder import BOOL, INT64, LayerBuilder, Operand
 from tensorbus._frontends.openvino.layers.sources import output_type
 from tensorbus._frontends.openvino.layers.table import by_kind, converts
 from tensorbus._frontends.openvino.values import (
@@ -23,7 +23,7 @@ _REDUCTIONS = by_kind(
 )
 
 
-def _reduced(b: Builder, name: str, x: Value, axes: Value) -> Value:
+def _reduced(b: LayerBuilder, name: str, x: Value, axes: Value) -> Value:
     listed = literal(axes)
     may_be_empty = None if listed is not None and listed.size else 1
     return b.op(
@@ -32,7 +32,7 @@ def _reduced(b: Builder, name: str, x: Value, axes: Value) -> Value:
 
 
 @converts(*_REDUCTIONS)
-def _reduce(b: Builder, x: Value, axes: Value) -> Value:
+def _reduce(b: LayerBuilder, x: Value, axes: Value) -> Value:
     name, listed, count = _REDUCTIONS[b.layer.kind], literal(axes), len(dims(x))
     # This is what OpenVINO's converter makes of GlobalAveragePool.
     is_pool = name == "ReduceMean" and count > 3 and is_float(x) and b.layer.flag("keep_dims")
@@ -42,17 +42,19 @@ def _reduce(b: Builder, x: Value, axes: Value) -> Value:
 
 
 @converts("ReduceLogicalAnd", "ReduceLogicalOr")
-def _reduce_logical(b: Builder, x: Value, axes: Value) -> Value:
+def _reduce_logical(b: LayerBuilder, x: Value, axes: Value) -> Value:
     return _reduced(b, "ReduceMin" if b.layer.kind.endswith("and") else "ReduceMax", b.cast(x, BOOL), axes)
 
 
 @converts("CumSum")
-def _cumulative_sum(b: Builder, x: Value, axis: Value | None = None) -> Value:
+def _cumulative_sum(b: LayerBuilder, x: Value, axis: Value | None = None) -> Value:
     flags = {name: int(b.layer.flag(name)) for name in ("exclusive", "reverse")}
     return b.op("CumSum", x, 0 if axis is None else integer(axis), **flags)
 
 
-def top(b: Builder, x: Value, count: Operand, axis: int = -1, *, largest: bool = True) -> Sequence[Value]:
+def top(
+    b: LayerBuilder, x: Value, count: Operand, axis: int = -1, *, largest: bool = True
+) -> Sequence[Value]:
     """The sorted values, and their places."""
     results = b.ops("TopK", 2, x, count, axis=axis, largest=int(largest))
     results[1].dtype = INT64
@@ -60,7 +62,7 @@ def top(b: Builder, x: Value, count: Operand, axis: int = -1, *, largest: bool =
 
 
 @converts("TopK")
-def _top_k(b: Builder, x: Value, k: Value) -> list[Value]:
+def _top_k(b: LayerBuilder, x: Value, k: Value) -> list[Value]:
     axis = b.layer.integer("axis")
     count = b.op("Min", b.vector(k), b.extent(x, axis))
     values, indices = top(b, x, count, axis, largest=b.layer.text("mode") == "max")
@@ -71,12 +73,12 @@ def _top_k(b: Builder, x: Value, k: Value) -> list[Value]:
 
 
 @converts("NonZero")
-def _non_zero(b: Builder, x: Value) -> Value:
+def _non_zero(b: LayerBuilder, x: Value) -> Value:
     return b.cast(b.op("NonZero", x), output_type(b))
 
 
 @converts("Unique")
-def _unique(b: Builder, x: Value, axis: Value | None = None) -> list[Value]:
+def _unique(b: LayerBuilder, x: Value, axis: Value | None = None) -> list[Value]:
     values, *places = b.ops(
         "Unique", 4, x, axis=axis and integer(axis), sorted=int(b.layer.flag("sorted", True))
     )
@@ -87,19 +89,19 @@ def _unique(b: Builder, x: Value, axis: Value | None = None) -> list[Value]:
     return results
 
 
-def _places_among(b: Builder, edges: Value, x: Value, *, after_equal: bool) -> Value:
+def _places_among(b: LayerBuilder, edges: Value, x: Value, *, after_equal: bool) -> Value:
     passed = b.op("GreaterOrEqual" if after_equal else "Greater", b.op("Unsqueeze", x, [-1]), edges)
     return b.cast(b.op("ReduceSum", b.cast(passed, INT64), [-1], keepdims=0), output_type(b))
 
 
 @converts("Bucketize")
-def _bucketize(b: Builder, x: Value, edges: Value) -> Value:
+def _bucketize(b: LayerBuilder, x: Value, edges: Value) -> Value:
     if x.dtype != edges.dtype:
         x, edges = b.cast(x, ir.DataType.DOUBLE), b.cast(edges, ir.DataType.DOUBLE)
     return _places_among(b, edges, x, after_equal=not b.layer.flag("with_right_bound", True))
 
 
 @converts("SearchSorted")
-def _search_sorted(b: Builder, edges: Value, x: Value) -> Value:
+def _search_sorted(b: LayerBuilder, edges: Value, x: Value) -> Value:
     edges = b.op("Unsqueeze", edges, [-2]) if rank(edges) > 1 else edges
     return _places_among(b, edges, x, after_equal=b.layer.flag("right_mode"))

@@ -6,7 +6,7 @@ from typing import Any
 
 from onnx_ir import Value
 
-from tensorbus._frontends.openvino.builder import FLOAT, Builder
+from tensorbus._frontends.openvino.builder import FLOAT, LayerBuilder
 from tensorbus._frontends.openvino.document import Layer
 from tensorbus._frontends.openvino.layers.table import converts
 from tensorbus._frontends.openvino.values import (
@@ -20,7 +20,7 @@ _MODES |= {"bilinear_pillow": "linear", "bicubic_pillow": "cubic"}
 
 
 @converts("Interpolate")
-def _interpolate(b: Builder, x: Value, target: Value, *others: Value) -> Value:
+def _interpolate(b: LayerBuilder, x: Value, target: Value, *others: Value) -> Value:
     layer = b.layer
     by_scales = layer.text("shape_calculation_mode", "sizes") == "scales"
     if 4 <= layer.opset < 11:  # takes both sizes and scales
@@ -32,7 +32,7 @@ def _interpolate(b: Builder, x: Value, target: Value, *others: Value) -> Value:
     target = b.cast(target, FLOAT) if by_scales else b.vector(target)
     settings = _settings(layer)
 
-    def resize(b: Builder, x: Value, target: Value, axes: list[int], **changed: str) -> Value:
+    def resize(b: LayerBuilder, x: Value, target: Value, axes: list[int], **changed: str) -> Value:
         given = (target, None) if by_scales else (None, target)
         return b.op("Resize", x, None, *given, axes=axes, **settings | changed)
 
@@ -78,7 +78,7 @@ def _settings(layer: Layer) -> dict[str, Any]:
 
 
 @converts("GridSample")
-def _grid_sample(b: Builder, x: Value, grid: Value) -> Value:
+def _grid_sample(b: LayerBuilder, x: Value, grid: Value) -> Value:
     layer = b.layer
     return b.op(
         "GridSample",
@@ -91,7 +91,7 @@ def _grid_sample(b: Builder, x: Value, grid: Value) -> Value:
 
 
 @converts("ROIAlign")
-def _roi_align(b: Builder, x: Value, boxes: Value, images: Value) -> Value:
+def _roi_align(b: LayerBuilder, x: Value, boxes: Value, images: Value) -> Value:
     layer, alignment = b.layer, b.layer.text("aligned_mode", "asymmetric")
     samples, by_max = layer.integer("sampling_ratio"), layer.text("mode") == "max"
     if by_max and not samples:

@@ -7,7 +7,7 @@ import math
 import numpy as np
 from onnx_ir import Value
 
-from tensorbus._frontends.openvino.builder import INT64, LAST, Builder, Operand
+from tensorbus._frontends.openvino.builder import INT64, LAST, LayerBuilder, Operand
 from tensorbus._frontends.openvino.layers.reduction import top
 from tensorbus._frontends.openvino.layers.sources import output_type
 from tensorbus._frontends.openvino.layers.table import converts
@@ -19,12 +19,12 @@ from tensorbus._frontends.openvino.values import (
 )
 
 
-def _resized(b: Builder, x: Value, axis: int, length: Operand) -> Value:
+def _resized(b: LayerBuilder, x: Value, axis: int, length: Operand) -> Value:
     """Cut, or padded with zeros at the end."""
     return b.op("Pad", x, b.join([0], b.op("Sub", length, b.extent(x, axis))), None, [axis])
 
 
-def _inverse_real(b: Builder, half: Value, axis: int, count: int, length: Value) -> Value:
+def _inverse_real(b: LayerBuilder, half: Value, axis: int, count: int, length: Value) -> Value:
     """The real signal of a `length` from the first half of its spectrum, a tensor of rank `count`."""
     half = _resized(b, half, axis, b.op("Add", b.op("Div", length, 2), 1))
     bins = b.count_to(length)
@@ -40,7 +40,7 @@ def _inverse_real(b: Builder, half: Value, axis: int, count: int, length: Value)
 
 
 @converts("DFT", "IDFT", "RDFT", "IRDFT")
-def _fourier(b: Builder, x: Value, axes: Value, sizes: Value | None = None) -> Value:
+def _fourier(b: LayerBuilder, x: Value, axes: Value, sizes: Value | None = None) -> Value:
     kind = b.layer.kind
     count = rank(x) - (kind != "rdft")
     along = [axis % count for axis in integers(axes)]
@@ -64,14 +64,14 @@ def _fourier(b: Builder, x: Value, axes: Value, sizes: Value | None = None) -> V
     return x
 
 
-def _centred(b: Builder, window: Value, frame: Value) -> Value:
+def _centred(b: LayerBuilder, window: Value, frame: Value) -> Value:
     spare = b.op("Sub", b.vector(frame), b.extent(window, 0))
     before = b.op("Div", spare, 2)
     return b.op("Pad", window, b.join(before, b.op("Sub", spare, before)))
 
 
 @converts("STFT")
-def _stft(b: Builder, x: Value, window: Value, frame: Value, step: Value) -> Value:
+def _stft(b: LayerBuilder, x: Value, window: Value, frame: Value, step: Value) -> Value:
     signal = b.op("Unsqueeze", x, [-1] if rank(x) == 2 else [0, 2])
     spectra = b.op("STFT", signal, b.scalar(b.cast(step, INT64)), _centred(b, window, frame), onesided=1)
     spectra = b.transpose(spectra, [0, 2, 1, 3]) if b.layer.flag("transpose_frames") else spectra
@@ -80,7 +80,7 @@ def _stft(b: Builder, x: Value, window: Value, frame: Value, step: Value) -> Val
 
 @converts("ISTFT")
 def _istft(
-    b: Builder, x: Value, window: Value, frame: Value, step: Value, length: Value | None = None
+    b: LayerBuilder, x: Value, window: Value, frame: Value, step: Value, length: Value | None = None
 ) -> Value:
     width, hop = integer(frame), integer(step)
     frames = _inverse_real(b, x if rank(x) == 4 else b.op("Unsqueeze", x, [0]), 1, 4, b.value([width]))
@@ -105,7 +105,7 @@ def _istft(
 
 
 def _decoded(
-    b: Builder, scores: Value, lengths: Value, blank: Value | None, merges: bool
+    b: LayerBuilder, scores: Value, lengths: Value, blank: Value | None, merges: bool
 ) -> tuple[Value, Value]:
     """Each row's best classes without blanks, padded with -1; and how many there are."""
     best, count = b.op("ArgMax", scores, axis=2, keepdims=0), b.extent(scores, 1)
@@ -122,7 +122,9 @@ def _decoded(
 
 
 @converts("CTCGreedyDecoderSeqLen")
-def _decode_by_length(b: Builder, scores: Value, lengths: Value, blank: Value | None = None) -> list[Value]:
+def _decode_by_length(
+    b: LayerBuilder, scores: Value, lengths: Value, blank: Value | None = None
+) -> list[Value]:
     classes, counts = _decoded(b, scores, b.vector(lengths), blank, b.layer.flag("merge_repeated", True))
     return [
         b.cast(classes, output_type(b, "classes_index_type", "i32")),
@@ -131,7 +133,7 @@ def _decode_by_length(b: Builder, scores: Value, lengths: Value, blank: Value | 
 
 
 @converts("CTCGreedyDecoder")
-def _decode_by_mask(b: Builder, scores: Value, mask: Value) -> Value:
+def _decode_by_mask(b: LayerBuilder, scores: Value, mask: Value) -> Value:
     gaps = b.op("CumSum", b.cast(b.op("Equal", mask, 0.0), INT64), 0)
     lengths = b.op("ReduceSum", b.cast(b.op("Equal", gaps, 0), INT64), [0], keepdims=0)
     classes, _ = _decoded(

@@ -6,7 +6,7 @@ import numpy as np
 import onnx_ir as ir
 from onnx_ir import Value
 
-from tensorbus._frontends.openvino.builder import INT64, Builder, Variable
+from tensorbus._frontends.openvino.builder import INT64, LayerBuilder, StateVariable
 from tensorbus._frontends.openvino.elements import computed_as, element_type, stored_tensor
 from tensorbus._frontends.openvino.layers.table import converts
 from tensorbus._frontends.openvino.values import (
@@ -18,37 +18,37 @@ from tensorbus._graph import StateTie
 
 
 @converts("Const")
-def _const(b: Builder) -> Value:
+def _const(b: LayerBuilder) -> Value:
     context = b.scope.context
     tensor = stored_tensor(b.layer, context.weights, context.weights_label)
     return b.cast(b.constant(tensor, b.layer.name), computed_as(tensor.dtype))
 
 
-def output_type(b: Builder, attribute: str = "output_type", default: str = "i64") -> ir.DataType:
+def output_type(b: LayerBuilder, attribute: str = "output_type", default: str = "i64") -> ir.DataType:
     return computed_as(element_type(b.layer.text(attribute, default)))
 
 
 @converts("ShapeOf")
-def _shape_of(b: Builder, x: Value) -> Value:
+def _shape_of(b: LayerBuilder, x: Value) -> Value:
     return b.cast(b.op("Shape", x), output_type(b))
 
 
 @converts("Range")
-def _range(b: Builder, start: Value, stop: Value, step: Value) -> Value:
+def _range(b: LayerBuilder, start: Value, stop: Value, step: Value) -> Value:
     result = output_type(b) if "output_type" in b.layer.data else dtype(start)
     working = result if result.is_floating_point() else INT64
     return b.cast(b.op("Range", *(b.cast(b.scalar(x), working) for x in (start, stop, step))), result)
 
 
 @converts("Eye")
-def _eye(b: Builder, rows: Value, columns: Value, diagonal: Value, batch: Value | None = None) -> Value:
+def _eye(b: LayerBuilder, rows: Value, columns: Value, diagonal: Value, batch: Value | None = None) -> Value:
     wanted = b.op("Add", b.op("Unsqueeze", b.count_to(b.vector(rows)), [1]), b.vector(diagonal))
     eye = b.cast(b.op("Equal", wanted, b.count_to(b.vector(columns))), output_type(b))
     return eye if batch is None else b.op("Expand", eye, b.join(b.vector(batch), [1, 1]))
 
 
 @converts("RandomUniform")
-def _random_uniform(b: Builder, shape: Value, low: Value, high: Value) -> Value:
+def _random_uniform(b: LayerBuilder, shape: Value, low: Value, high: Value) -> Value:
     result = output_type(b)
     working = result if result.is_floating_point() else ir.DataType.DOUBLE
     low, high = (b.cast(b.scalar(x), working) for x in (low, high))
@@ -60,7 +60,7 @@ def _random_uniform(b: Builder, shape: Value, low: Value, high: Value) -> Value:
 
 
 @converts("ReadValue")
-def _read_value(b: Builder, initial: Value | None = None) -> Value:
+def _read_value(b: LayerBuilder, initial: Value | None = None) -> Value:
     if b.scope.nested:
         raise ValueError("state inside the body of another layer is not supported")
     name, variables = b.layer.data["variable_id"], b.scope.context.variables
@@ -69,7 +69,7 @@ def _read_value(b: Builder, initial: Value | None = None) -> Value:
     return variables[name].read
 
 
-def _new_variable(b: Builder, name: str, initial: Value | None) -> Variable:
+def _new_variable(b: LayerBuilder, name: str, initial: Value | None) -> StateVariable:
     layer = b.layer
     declared = layer.shape("variable_shape") if "variable_shape" in layer.data else None
     shape = layer.outputs[0].dims if declared is None else declared
@@ -93,11 +93,11 @@ def _new_variable(b: Builder, name: str, initial: Value | None) -> Variable:
         first = np.zeros([dim or 0 for dim in shape], element.numpy())
     state.shape = None if layer.text("variable_shape", "") == "..." else ir.Shape(shape)
     output = b.scope.context.value_names.fresh(f"{name}/next")
-    return Variable(StateTie(name, state.name or name, output, np.array(first)), state, read)
+    return StateVariable(StateTie(name, state.name or name, output, np.array(first)), state, read)
 
 
 @converts("Assign")
-def _assign(b: Builder, x: Value) -> Value:
+def _assign(b: LayerBuilder, x: Value) -> Value:
     name = b.layer.data["variable_id"]
     variable = None if b.scope.nested else b.scope.context.variables.get(name)
     if variable is None:

@@ -11,7 +11,7 @@ import onnx_ir as ir
 from tensorbus._frontends.openvino.document import Layer
 
 Converter: TypeAlias = Callable[..., ir.Value | Sequence[ir.Value | None]]
-"""Takes a `Builder` and the layer's inputs, and gives its outputs, or raises `ValueError`."""
+"""Takes a `LayerBuilder` and the layer's inputs, and gives its outputs, or raises `ValueError`."""
 
 _C = TypeVar("_C", bound=Converter)
 _NEWEST_OPSET = 17  # a later one may have changed an operator's meaning

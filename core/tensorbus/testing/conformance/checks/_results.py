@@ -12,7 +12,7 @@ from typing import Any
 from tensorbus._device import PluginCrash
 from tensorbus._model import Model
 from tensorbus.errors import TensorbusError
-from tensorbus.testing.conformance._comparison import Comparison
+from tensorbus.testing.conformance._comparison import ExpectedOutputs
 from tensorbus.testing.conformance._device_under_test import DeviceUnderTest
 from tensorbus.testing.conformance._oracle import Exact, Oracle
 from tensorbus.testing.conformance._outcome import (
@@ -121,13 +121,13 @@ class ResultCheck:
         """What is wrong with the outputs, or "" if they are right or nothing is promised of them."""
         tolerance = self._tested.tolerance
         if self._case.expected is not None and feed is self._case.feeds[0]:
-            stated = Comparison(self._names, self._case.expected, tolerance)
+            stated = ExpectedOutputs(self._names, self._case.expected, tolerance)
             if not stated.mismatch(outputs):
                 return self._passed(stated)
         exact = self._exact(feed)
         if exact is None or exact.random:
             return ""
-        comparison = Comparison(self._names, exact.outputs, tolerance)
+        comparison = ExpectedOutputs(self._names, exact.outputs, tolerance)
         if comparison.mismatch(outputs):
             if not self._is_promised(exact):
                 return ""
@@ -138,7 +138,7 @@ class ResultCheck:
                         break
         return comparison.mismatch(outputs) or self._passed(comparison)
 
-    def _passed(self, comparison: Comparison) -> str:
+    def _passed(self, comparison: ExpectedOutputs) -> str:
         zeros_pass = comparison.met_by_zeros()
         self._outcome.compared |= not zeros_pass
         if zeros_pass is not None:

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 
 from tensorbus._model import Model
-from tensorbus.testing.conformance._comparison import Comparison
+from tensorbus.testing.conformance._comparison import ExpectedOutputs
 from tensorbus.testing.conformance._device_under_test import DeviceUnderTest
 from tensorbus.testing.conformance._outcome import (
     RACE,
@@ -32,7 +32,7 @@ def check_threads(tested: DeviceUnderTest, outcome: Outcome, case: Case) -> None
     names = [value.name for value in case.model.graph.output]
     start = threading.Barrier(_THREADS)
 
-    def work(number: int, shared: Model, expected: list[tuple[Feed, Comparison]]) -> None:
+    def work(number: int, shared: Model, expected: list[tuple[Feed, ExpectedOutputs]]) -> None:
         start.wait()
         with contextlib.nullcontext(shared) if number else tested.load(case, feeds) as model:
             turns = list(itertools.islice(itertools.cycle(expected), number, number + _ROUNDS))
@@ -44,7 +44,7 @@ def check_threads(tested: DeviceUnderTest, outcome: Outcome, case: Case) -> None
     with auditing(tested), tested.load(case, feeds) as alone, tested.load(case, feeds) as shared:
         tested.launch_audit.strict = False
         expected = [
-            (feed, Comparison(names, list(alone.run(feed).values()), tested.tolerance)) for feed in feeds
+            (feed, ExpectedOutputs(names, list(alone.run(feed).values()), tested.tolerance)) for feed in feeds
         ]
         with (
             blamed_on(RACE, f"with {_THREADS} threads"),

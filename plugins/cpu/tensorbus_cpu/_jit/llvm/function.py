@@ -6,13 +6,12 @@ A generated loop is a Python `for` whose body runs once, to write the loop's bod
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from tensorbus_cpu._jit.llvm.pointers import Count, Pointer
-from tensorbus_cpu._jit.llvm.types import I32, I64, Type
-from tensorbus_cpu._jit.llvm.values import Operand, Value, maximum, minimum, select
+from tensorbus_cpu._jit.llvm.types import I64, Type
+from tensorbus_cpu._jit.llvm.values import Instructions, Operand, Value, maximum, minimum, select
 from tensorbus_cpu._jit.target import Target
 
 
@@ -36,17 +35,13 @@ class Variable:
         self._function.emit(f"store {value}, ptr {self._slot}")
 
 
-class Function:
+class Function(Instructions):
     """A function whose `parameters` and result are 64-bit integers, addresses included."""
 
     def __init__(self, target: Target, parameters: int) -> None:
-        self.target = target
-        self.lanes = target.lanes
-        self.parameters = [Value(self, I64, f"%p{index}") for index in range(parameters)]
-        self._numbers = itertools.count()
+        super().__init__(target)
         self._allocations: list[str] = []
-        self._lines: list[str] = []
-        self._declarations: dict[str, str] = {}
+        self.parameters = [Value(self, I64, f"%p{index}") for index in range(parameters)]
 
     def module(self, name: str) -> str:
         """The finished function as the text of a module."""
@@ -54,53 +49,13 @@ class Function:
         body = [*self._allocations, *self._lines, "ret i64 0"]
         return "\n".join([*self._declarations.values(), header, *body, "}"])
 
-    # Instructions
-
-    def emit(self, instruction: str) -> None:
-        self._lines.append(instruction)
-
-    def assign(self, instruction: str) -> str:
-        name = f"%v{next(self._numbers)}"
-        self._lines.append(f"{name} = {instruction}")
-        return name
-
-    def value(self, type: Type, instruction: str) -> Value:
-        return Value(self, type, self.assign(instruction))
-
-    def call(self, callee: str | Value, result: Type, *arguments: Value | Pointer | str) -> Value:
-        """Call an intrinsic by name, or a function by address. A missing intrinsic aborts the process."""
-        return self.value(result, self._call(callee, str(result), arguments))
-
-    def run(self, callee: str | Value, *arguments: Value | Pointer | str) -> None:
-        """Like `call`, with no result."""
-        self.emit(self._call(callee, "void", arguments))
-
-    def _call(self, callee: str | Value, result: str, arguments: tuple[Value | Pointer | str, ...]) -> str:
-        texts = list(map(str, arguments))
-        if isinstance(callee, Value):
-            return f"call {result} {self.at(callee, I64).name}({', '.join(texts)})"
-        types = [str(a.type) if isinstance(a, Value) else str(a).split()[0] for a in arguments]
-        self._declarations[callee] = f"declare {result} @{callee}({', '.join(types)})"
-        return f"call {result} @{callee}({', '.join(texts)})"
-
     # Values and memory
-
-    def constant(self, type: Type, number: float) -> Value:
-        return Value(self, type, type.literal(number))
 
     def vector(self, element: Type, number: float) -> Value:
         return self.constant(element.times(self.lanes), number)
 
-    def index(self, number: Value | int) -> Value:
-        return number.to(I64) if isinstance(number, Value) else self.constant(I64, number)
-
     def variable(self, initial: Value | int) -> Variable:
         return Variable(self, initial if isinstance(initial, Value) else self.index(initial))
-
-    def mask(self, lanes: int, count: Value) -> Value:
-        """True in the first `count` lanes."""
-        numbers = ", ".join(f"i32 {lane}" for lane in range(lanes))
-        return Value(self, I32.times(lanes), f"<{numbers}>") < count.to(I32)
 
     def fill(self, value: Value, count: Count, filler: Operand) -> Value:
         """Replace the lanes past `count`."""
@@ -122,25 +77,9 @@ class Function:
 
     # Control flow
 
-    def _labels(self, count: int) -> list[str]:
-        return [f"b{next(self._numbers)}" for _ in range(count)]
-
-    def _jump(self, label: str, then_start: str) -> None:
-        self._lines += [f"br label %{label}", f"{then_start}:"]
-
-    def _fork(self, condition: Value, taken: str, otherwise: str) -> None:
-        self._lines += [f"br {condition}, label %{taken}, label %{otherwise}", f"{taken}:"]
-
     def finish(self, result: Value | int = 0) -> None:
         """Return from the generated function."""
         self._lines += [f"ret {self.index(result)}", f"{self._labels(1)[0]}:"]
-
-    @contextmanager
-    def when(self, condition: Value) -> Iterator[None]:
-        body, after = self._labels(2)
-        self._fork(condition, body, after)
-        yield
-        self._jump(after, after)
 
     def branch(self, condition: Value | bool) -> Iterator[bool]:
         """Write both sides of an `if`: yields True, then False. A plain bool needs only its own side."""

@@ -2,14 +2,11 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TypeAlias
 
 from tensorbus_cpu._jit.llvm import half
 from tensorbus_cpu._jit.llvm.types import BOOL, F16, I64, U8, U16, Type
-from tensorbus_cpu._jit.llvm.values import Operand, Value, minimum, select
-
-if TYPE_CHECKING:
-    from tensorbus_cpu._jit.llvm.function import Function
+from tensorbus_cpu._jit.llvm.values import Instructions, Operand, Value, minimum, select
 
 Count: TypeAlias = Value | None
 """How many lanes of a vector lie inside the tensor: at least one, or None for all."""
@@ -22,7 +19,7 @@ class Pointer:
 
     __slots__ = ("_stored", "element", "function", "name")
 
-    def __init__(self, function: Function, element: Type, name: str) -> None:
+    def __init__(self, function: Instructions, element: Type, name: str) -> None:
         self.function = function
         self.element = element
         self.name = name

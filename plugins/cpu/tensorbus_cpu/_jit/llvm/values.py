@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, TypeAlias
+import itertools
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import TypeAlias
 
-from tensorbus_cpu._jit.llvm.types import BOOL, Type
-
-if TYPE_CHECKING:
-    from tensorbus_cpu._jit.llvm.function import Function
+from tensorbus_cpu._jit.llvm.types import BOOL, I32, I64, Type
+from tensorbus_cpu._jit.target import Target
 
 Operand: TypeAlias = "Value | float"
 _Method: TypeAlias = "Callable[[Value, Operand], Value]"
@@ -37,7 +37,7 @@ class Value:
 
     __slots__ = ("function", "name", "type")
 
-    def __init__(self, function: Function, type: Type, name: str) -> None:
+    def __init__(self, function: Instructions, type: Type, name: str) -> None:
         self.function = function
         self.type = type
         self.name = name
@@ -146,6 +146,72 @@ class Value:
         while (half := value.type.lanes // 2) > 1:
             value = combine(value.shuffle(range(half)), value.shuffle(range(half, 2 * half)))
         return combine(value.lane(0), value.lane(1))
+
+
+class Instructions:
+    """The lines of a function, to which values and pointers add their instructions."""
+
+    def __init__(self, target: Target) -> None:
+        self.target = target
+        self.lanes = target.lanes
+        self._numbers = itertools.count()
+        self._lines: list[str] = []
+        self._declarations: dict[str, str] = {}
+
+    def emit(self, instruction: str) -> None:
+        self._lines.append(instruction)
+
+    def assign(self, instruction: str) -> str:
+        name = f"%v{next(self._numbers)}"
+        self._lines.append(f"{name} = {instruction}")
+        return name
+
+    def value(self, type: Type, instruction: str) -> Value:
+        return Value(self, type, self.assign(instruction))
+
+    def call(self, callee: str | Value, result: Type, *arguments: object) -> Value:
+        """Call an intrinsic by name, or a function by address. A missing intrinsic aborts the process."""
+        return self.value(result, self._call(callee, str(result), arguments))
+
+    def run(self, callee: str | Value, *arguments: object) -> None:
+        """Like `call`, with no result."""
+        self.emit(self._call(callee, "void", arguments))
+
+    def _call(self, callee: str | Value, result: str, arguments: tuple[object, ...]) -> str:
+        texts = list(map(str, arguments))
+        if isinstance(callee, Value):
+            address = self.assign(f"inttoptr {callee} to ptr")
+            return f"call {result} {address}({', '.join(texts)})"
+        types = [str(a.type) if isinstance(a, Value) else str(a).split()[0] for a in arguments]
+        self._declarations[callee] = f"declare {result} @{callee}({', '.join(types)})"
+        return f"call {result} @{callee}({', '.join(texts)})"
+
+    def constant(self, type: Type, number: float) -> Value:
+        return Value(self, type, type.literal(number))
+
+    def index(self, number: Value | int) -> Value:
+        return number.to(I64) if isinstance(number, Value) else self.constant(I64, number)
+
+    def mask(self, lanes: int, count: Value) -> Value:
+        """True in the first `count` lanes."""
+        numbers = ", ".join(f"i32 {lane}" for lane in range(lanes))
+        return Value(self, I32.times(lanes), f"<{numbers}>") < count.to(I32)
+
+    def _labels(self, count: int) -> list[str]:
+        return [f"b{next(self._numbers)}" for _ in range(count)]
+
+    def _jump(self, label: str, then_start: str) -> None:
+        self._lines += [f"br label %{label}", f"{then_start}:"]
+
+    def _fork(self, condition: Value, taken: str, otherwise: str) -> None:
+        self._lines += [f"br {condition}, label %{taken}, label %{otherwise}", f"{taken}:"]
+
+    @contextmanager
+    def when(self, condition: Value) -> Iterator[None]:
+        body, after = self._labels(2)
+        self._fork(condition, body, after)
+        yield
+        self._jump(after, after)
 
 
 def unify(*operands: Operand) -> list[Value]:

@@ -7,13 +7,14 @@ from typing import NamedTuple
 
 from tensorbus.plugin import Node, Subgraph, Value, attributes, constant, op_name
 from tensorbus_cpu._jit.binder import Binder
-from tensorbus_cpu._jit.chain import Chain
+from tensorbus_cpu._jit.chain import Chain, Elementwise
 from tensorbus_cpu._jit.kernel import Call
 from tensorbus_cpu._jit.kernels.attention import WIDEST_HEAD, Attention
 from tensorbus_cpu._jit.kernels.gemm import Tile
 from tensorbus_cpu._jit.lowerings.matmul import result_order, with_last_innermost
+from tensorbus_cpu._jit.nodes import dtype_of, shape_of
 from tensorbus_cpu._jit.program import Program
-from tensorbus_cpu._jit.registry import Elementwise, Lowering, Unit, dtype_of, shape_of
+from tensorbus_cpu._jit.registry import Lowering, Unit
 from tensorbus_cpu._jit.tensors import FLOAT32, Tensor
 
 _FEWEST_QUERIES = 4  # with fewer, most lanes would be idle

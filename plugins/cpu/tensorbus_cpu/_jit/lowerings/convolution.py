@@ -19,8 +19,9 @@ from tensorbus_cpu._jit.kernels.dot import Dot, product_kernel
 from tensorbus_cpu._jit.kernels.gemm import Gemm
 from tensorbus_cpu._jit.kernels.pack import pack_panels
 from tensorbus_cpu._jit.lowerings.movement import Padder
+from tensorbus_cpu._jit.nodes import all_axes, input_of, on_floats, shape_of
 from tensorbus_cpu._jit.program import Program
-from tensorbus_cpu._jit.registry import Unit, all_axes, input_of, lowers, on_floats, shape_of
+from tensorbus_cpu._jit.registry import Unit, lowers
 from tensorbus_cpu._jit.tensors import FLOAT32, Storage, View, channels_last, plain_order
 
 _FEWEST_CHANNELS_LAST = 8  # an image with fewer is read plane by plane, as it comes

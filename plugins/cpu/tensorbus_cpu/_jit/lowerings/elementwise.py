@@ -5,12 +5,13 @@ from __future__ import annotations
 import numpy as np
 
 from tensorbus.plugin import Node, attributes, constant, info, is_constant
-from tensorbus_cpu._jit.chain import Chain
+from tensorbus_cpu._jit.chain import Chain, elementwise
 from tensorbus_cpu._jit.kernels.formulas import ANY_TYPE, SINGLE_PRECISION
 from tensorbus_cpu._jit.kernels.map import Map
 from tensorbus_cpu._jit.llvm import F32, Type
+from tensorbus_cpu._jit.nodes import dtype_of, input_of, on_floats, shape_of
 from tensorbus_cpu._jit.program import Program
-from tensorbus_cpu._jit.registry import Unit, dtype_of, elementwise, input_of, on_floats, shape_of
+from tensorbus_cpu._jit.registry import Unit
 from tensorbus_cpu._jit.tensors import Order, Tensor, plain_order
 
 

@@ -13,8 +13,9 @@ from tensorbus_cpu._jit.kernel import Call
 from tensorbus_cpu._jit.kernels.gather import Blend, Gather
 from tensorbus_cpu._jit.llvm import I64, Type
 from tensorbus_cpu._jit.lowerings.movement import pad_widths
+from tensorbus_cpu._jit.nodes import input_of, on_floats
 from tensorbus_cpu._jit.program import Program, raw_type
-from tensorbus_cpu._jit.registry import Unit, input_of, lowers, on_floats
+from tensorbus_cpu._jit.registry import Unit, lowers
 from tensorbus_cpu._jit.tensors import FLOAT32, Order, Sizes, plain_order
 
 

@@ -16,8 +16,8 @@ from tensorbus_cpu._jit.kernel import Call
 from tensorbus_cpu._jit.llvm import Type
 from tensorbus_cpu._jit.lowerings.movement import Padder
 from tensorbus_cpu._jit.lowerings.quantization import is_single, parameter, single, store
+from tensorbus_cpu._jit.nodes import dtype_of, input_of, shape_of
 from tensorbus_cpu._jit.program import Program
-from tensorbus_cpu._jit.registry import dtype_of, input_of, shape_of
 from tensorbus_cpu._jit.tensors import FLOAT32, Order, Tensor, View
 
 WORD = 4

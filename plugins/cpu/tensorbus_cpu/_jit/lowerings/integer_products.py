@@ -32,8 +32,9 @@ from tensorbus_cpu._jit.lowerings.integer_operands import (
 )
 from tensorbus_cpu._jit.lowerings.quantization import can_dequantize, is_single, parameter
 from tensorbus_cpu._jit.lowerings.sliding import _slide
+from tensorbus_cpu._jit.nodes import all_axes, dtype_of, input_of, shape_of
 from tensorbus_cpu._jit.program import Program
-from tensorbus_cpu._jit.registry import Unit, all_axes, dtype_of, input_of, lowers, rule_for, shape_of
+from tensorbus_cpu._jit.registry import Unit, lowers, rule_for
 from tensorbus_cpu._jit.tensors import FLOAT32, Storage, Tensor, View, channels_last
 
 _MATRIX_PRODUCTS = ("MatMulInteger", "QLinearMatMul", "MatMul", "Gemm")

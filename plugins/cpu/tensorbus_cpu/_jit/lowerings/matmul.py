@@ -14,8 +14,9 @@ from tensorbus_cpu._jit.kernels.gemm import Gemm, Tile
 from tensorbus_cpu._jit.kernels.pack import Pack, pack_panels
 from tensorbus_cpu._jit.llvm import Type
 from tensorbus_cpu._jit.lowerings.reshaping import permutation
+from tensorbus_cpu._jit.nodes import all_axes, input_of, on_floats, shape_of
 from tensorbus_cpu._jit.program import Program
-from tensorbus_cpu._jit.registry import Unit, all_axes, input_of, lowers, on_floats, shape_of
+from tensorbus_cpu._jit.registry import Unit, lowers
 from tensorbus_cpu._jit.tensors import FLOAT32, Order, View, dense_strides, plain_order
 
 _Panels = Callable[[Binder], tuple[View, list[Call]]]

@@ -11,8 +11,9 @@ from tensorbus_cpu._jit.binder import Binder
 from tensorbus_cpu._jit.kernel import Call
 from tensorbus_cpu._jit.kernels.map import Map
 from tensorbus_cpu._jit.lowerings.elementwise import leading_order
+from tensorbus_cpu._jit.nodes import input_of, shape_of
 from tensorbus_cpu._jit.program import Program
-from tensorbus_cpu._jit.registry import Unit, input_of, lowers, shape_of
+from tensorbus_cpu._jit.registry import Unit, lowers
 from tensorbus_cpu._jit.tensors import Order, Tensor, View
 
 

@@ -11,8 +11,9 @@ from tensorbus_cpu._jit.kernel import Call
 from tensorbus_cpu._jit.kernels.layer_norm import LayerNorm
 from tensorbus_cpu._jit.kernels.softmax import Softmax
 from tensorbus_cpu._jit.llvm import Type
+from tensorbus_cpu._jit.nodes import dtype_of, on_floats, shape_of
 from tensorbus_cpu._jit.program import Program
-from tensorbus_cpu._jit.registry import Unit, dtype_of, lowers, on_floats, shape_of
+from tensorbus_cpu._jit.registry import Unit, lowers
 from tensorbus_cpu._jit.tensors import Tensor, plain_order
 
 

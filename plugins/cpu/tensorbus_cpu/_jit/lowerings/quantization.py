@@ -10,14 +10,15 @@ import numpy as np
 
 from tensorbus.plugin import DType, Node, TensorInfo, Value, attributes, constant, info, set_info
 from tensorbus_cpu._jit.binder import Binder
-from tensorbus_cpu._jit.chain import Chain
+from tensorbus_cpu._jit.chain import Chain, elementwise
 from tensorbus_cpu._jit.constants import is_fixed
 from tensorbus_cpu._jit.kernel import Call
 from tensorbus_cpu._jit.kernels.dynamic_range import PIECE, ByteRange, Extremes
 from tensorbus_cpu._jit.kernels.map import Map
 from tensorbus_cpu._jit.llvm import F32, U8, Type
+from tensorbus_cpu._jit.nodes import dtype_of, input_of, shape_of
 from tensorbus_cpu._jit.program import Program
-from tensorbus_cpu._jit.registry import Unit, dtype_of, elementwise, input_of, lowers, shape_of
+from tensorbus_cpu._jit.registry import Unit, lowers
 from tensorbus_cpu._jit.tensors import FLOAT32, Storage, Tensor
 
 _FLOATS = ("float32", "float16")

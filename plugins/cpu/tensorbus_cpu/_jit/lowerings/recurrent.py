@@ -15,8 +15,9 @@ from tensorbus_cpu._jit.kernels.gemm import Gemm, Tile
 from tensorbus_cpu._jit.kernels.pack import pack_panels
 from tensorbus_cpu._jit.kernels.recurrent import GATES, PANEL_VECTORS, Cell, Recurrence
 from tensorbus_cpu._jit.llvm import F32, Type
+from tensorbus_cpu._jit.nodes import dtype_of, input_of, on_floats
 from tensorbus_cpu._jit.program import Program
-from tensorbus_cpu._jit.registry import Unit, dtype_of, input_of, lowers, on_floats
+from tensorbus_cpu._jit.registry import Unit, lowers
 from tensorbus_cpu._jit.tensors import FLOAT32, Storage, Tensor, View, plain_order
 
 _ACTIVATIONS = {"RNN": ["tanh"], "GRU": ["sigmoid", "tanh"], "LSTM": ["sigmoid", "tanh", "tanh"]}

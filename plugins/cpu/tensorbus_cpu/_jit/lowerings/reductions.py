@@ -10,8 +10,9 @@ from tensorbus_cpu._jit.binder import Binder
 from tensorbus_cpu._jit.kernel import Call
 from tensorbus_cpu._jit.kernels.reduce import REDUCTIONS, Reduce
 from tensorbus_cpu._jit.llvm import Type
+from tensorbus_cpu._jit.nodes import input_of, on_floats, shape_of
 from tensorbus_cpu._jit.program import Program
-from tensorbus_cpu._jit.registry import Unit, input_of, lowers, on_floats, shape_of
+from tensorbus_cpu._jit.registry import Unit, lowers
 
 _NAMES = {f"Reduce{name}": name for name in REDUCTIONS} | {
     "GlobalAveragePool": "Mean",

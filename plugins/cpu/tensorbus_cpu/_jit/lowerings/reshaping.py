@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from tensorbus.plugin import Node, Shape, attributes
+from tensorbus_cpu._jit.nodes import shape_of
 from tensorbus_cpu._jit.program import Program
-from tensorbus_cpu._jit.registry import Unit, lowers, shape_of
+from tensorbus_cpu._jit.registry import Unit, lowers
 from tensorbus_cpu._jit.tensors import Order, Tensor, plain_order
 
 

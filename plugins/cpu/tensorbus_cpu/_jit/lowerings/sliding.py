@@ -13,8 +13,9 @@ from tensorbus_cpu._jit.chain import Chain
 from tensorbus_cpu._jit.kernel import Call
 from tensorbus_cpu._jit.kernels.sliding import Combine, Sliding
 from tensorbus_cpu._jit.lowerings.convolution import biased_chain, has_fixed_weights, weights_of
+from tensorbus_cpu._jit.nodes import all_axes, on_floats, shape_of
 from tensorbus_cpu._jit.program import Program
-from tensorbus_cpu._jit.registry import Unit, all_axes, lowers, on_floats, shape_of
+from tensorbus_cpu._jit.registry import Unit, lowers
 from tensorbus_cpu._jit.tensors import FLOAT32, Storage, Tensor, View, channels_last, plain_order
 
 

@@ -15,8 +15,9 @@ from tensorbus_cpu._jit.kernels.gemm import Gemm, Tile
 from tensorbus_cpu._jit.kernels.winograd import TAPS, Tiling, WinogradInput, WinogradOutput, matrices
 from tensorbus_cpu._jit.llvm import F32, Type
 from tensorbus_cpu._jit.lowerings.convolution import biased_chain, convolution, has_fixed_weights, weights_of
+from tensorbus_cpu._jit.nodes import all_axes, shape_of
 from tensorbus_cpu._jit.program import Program
-from tensorbus_cpu._jit.registry import Unit, all_axes, lowers, shape_of
+from tensorbus_cpu._jit.registry import Unit, lowers
 from tensorbus_cpu._jit.tensors import FLOAT32, Tensor, View, channels_last
 
 _FEWEST_CHANNELS = 16  # with fewer, the transforms cost what the products save

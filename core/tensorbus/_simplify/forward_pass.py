@@ -40,7 +40,7 @@ _Results = Sequence[ir.Value | None]
 _COUNTED_OUTPUTS = CONTROL_FLOW | {"SequenceMap", "Split", "TopK", "DynamicQuantizeLinear"}
 
 
-class Sweep:
+class ForwardPass:
     """Builds blocks from the graphs and functions of one model."""
 
     def __init__(self, model: ir.Model, operators: Operators) -> None:
