@@ -12,7 +12,6 @@ import numpy as np
 
 from fuzz import seeds
 from tensorbus._config import Settings
-from tensorbus._config.tensor_files import open_arrays
 from tensorbus._data import DataSet, DataSettings
 from tensorbus._data.labels import LabelFile
 from tensorbus._frontends import builtin_front_ends, read_model
@@ -22,6 +21,7 @@ from tensorbus._schema import parse
 from tensorbus._serve.protocol import read_request
 from tensorbus._simplify import simplify
 from tensorbus._tensors import TensorSpec
+from tensorbus._tensors.files import open_arrays
 from tensorbus_ascend_sim import read_om
 
 _SPECS = [

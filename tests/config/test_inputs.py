@@ -7,14 +7,14 @@ import onnx
 import pytest
 
 from tensorbus import ConfigError, InvalidParameterError
-from tensorbus._config import save_arrays
 from tensorbus._config.inputs import Tensors
 from tensorbus._config.random_inputs import guess_shapes
-from tensorbus._config.tensor_types import Wanted
 from tensorbus._config.yaml_text import parse_yaml
+from tensorbus._tensors import TensorSpec
+from tensorbus._tensors.files import save_arrays
 
-X = Wanted("x", np.dtype("float32"), ("batch", 3))
-IDS = Wanted("ids", np.dtype("int8"), ("batch", "length"))
+X = TensorSpec("x", np.dtype("float32"), ("batch", 3))
+IDS = TensorSpec("ids", np.dtype("int8"), ("batch", "length"))
 DATA = np.arange(6, dtype=np.float32).reshape(2, 3)
 
 
@@ -61,8 +61,8 @@ def test_a_whole_npz_gives_each_input(read):
 
 def test_inline_values_take_the_models_type_and_its_batch_axis(read):
     np.testing.assert_array_equal(read("ids: [1, 010]", IDS)["ids"], np.int8([[1, 10]]), strict=True)
-    assert read("s: [no, 010]", Wanted("s", np.dtype(object), (2,)))["s"].tolist() == ["no", "010"]
-    assert read("b: off", Wanted("b", np.dtype(bool), ()))["b"].item() is False
+    assert read("s: [no, 010]", TensorSpec("s", np.dtype(object), (2,)))["s"].tolist() == ["no", "010"]
+    assert read("b: off", TensorSpec("b", np.dtype(bool), ()))["b"].item() is False
 
 
 def test_random_inputs_are_numpys_own(read):
@@ -90,7 +90,7 @@ def test_random_inputs_differ_from_each_other_and_follow_given_sizes(read):
     ],
 )
 def test_guessed_shapes(declared, expected):
-    wanted = [Wanted(str(index), None, shape) for index, shape in enumerate(declared)]
+    wanted = [TensorSpec(str(index), None, shape) for index, shape in enumerate(declared)]
     shapes = next(guess_shapes(wanted, {}))
     assert [shapes[spec.name] for spec in wanted] == expected
 

@@ -15,9 +15,9 @@ from onnx import helper, numpy_helper
 
 import tensorbus
 from tensorbus._config import Settings
-from tensorbus._config.tensor_files import open_arrays
 from tensorbus._data import DataSet, DataSettings
 from tensorbus._schema import parse
+from tensorbus._tensors.files import open_arrays
 
 MEMORY_CAP = 3 << 30
 CPU_SECONDS = 10

@@ -9,8 +9,8 @@ import numpy as np
 from rich.console import RenderableType
 
 from tensorbus._cli.terminal import table
-from tensorbus._config import with_native_type
 from tensorbus._graph import Array, format_shape
+from tensorbus._tensors import with_native_type
 
 _WHOLE = 10  # an output with no more elements is shown in full
 _FIRST = 4

@@ -6,7 +6,6 @@ from tensorbus._config.flags import flag_settings
 from tensorbus._config.names import DeviceList, device_name
 from tensorbus._config.printing import config_text
 from tensorbus._config.serving import ServeSettings
-from tensorbus._config.tensor_files import save_arrays, storable_arrays, with_native_type
 from tensorbus._config.workload import Reporter, WithoutNotes, Workload
 
 __all__ = [
@@ -25,7 +24,4 @@ __all__ = [
     "device_name",
     "flag_settings",
     "is_config",
-    "save_arrays",
-    "storable_arrays",
-    "with_native_type",
 ]

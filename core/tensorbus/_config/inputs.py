@@ -15,8 +15,7 @@ from typing import Any, Self
 import numpy as np
 
 from tensorbus._config.random_inputs import Distribution, RandomSource, guess_shapes, is_named
-from tensorbus._config.tensor_files import open_arrays
-from tensorbus._config.tensor_types import ElementType, Sizes, Wanted, integer_range, kind_of
+from tensorbus._config.tensor_types import ElementType, Sizes, kind_of
 from tensorbus._graph import Array, format_shape
 from tensorbus._schema import (
     KeyPath,
@@ -29,6 +28,8 @@ from tensorbus._schema import (
     resolve,
     setting_error,
 )
+from tensorbus._tensors import TensorSpec, cast, integer_range
+from tensorbus._tensors.files import open_arrays
 from tensorbus.errors import ConfigError, InputError, did_you_mean, name_list
 
 
@@ -54,7 +55,7 @@ class InlineSource:
     shape: Sizes | None = field(default=None, metadata={"help": "reshapes the values"})
     dtype: ElementType | None = field(default=None, metadata={"help": "by default, the model's"})
 
-    def read(self, wanted: Wanted, path: KeyPath) -> Array:
+    def read(self, wanted: TensorSpec, path: KeyPath) -> Array:
         dtype = self.dtype.dtype if self.dtype else wanted.dtype
         shape, items = _flatten(self.value)
         if dtype is None:
@@ -65,11 +66,12 @@ class InlineSource:
             for extreme in (min(values), max(values)):
                 if extreme not in integer_range(dtype):
                     raise InputError(f"{extreme} does not fit {dtype.name}.")
-        with np.errstate(over="ignore"):
-            array = np.array(values, dtype)
         if kind is float:
-            for index in np.flatnonzero(np.isfinite(values) & ~np.isfinite(array)):
+            array, lost = cast(np.array(values, float), dtype)
+            for index in np.flatnonzero(lost):
                 raise InputError(f"{values[index]} does not fit {dtype.name}.")
+        else:
+            array = np.array(values, dtype)
         if self.shape is not None:
             if math.prod(self.shape) != len(values):
                 raise InputError(f"{len(values)} values do not fill the shape {format_shape(self.shape)}.")
@@ -175,7 +177,7 @@ class Tensors:
     def without(self, names: set[str]) -> Tensors:
         return Tensors(tuple(entry for entry in self.entries if entry.name not in names))
 
-    def read(self, inputs: Sequence[Wanted]) -> dict[str, Array]:
+    def read(self, inputs: Sequence[TensorSpec]) -> dict[str, Array]:
         """The arrays that the entries give for a model's inputs, or `ConfigError`."""
         wanted = {spec.name: spec for spec in inputs}
         entries: dict[str, InputEntry] = {}
@@ -218,7 +220,7 @@ def _is_guessed(source: Source) -> bool:
     return isinstance(source, RandomSource) and source.shape is None
 
 
-def _named_sizes(wanted: Mapping[str, Wanted], arrays: Mapping[str, Array]) -> dict[str, int]:
+def _named_sizes(wanted: Mapping[str, TensorSpec], arrays: Mapping[str, Array]) -> dict[str, int]:
     return {
         str(dim): size
         for name, array in arrays.items()

@@ -9,8 +9,9 @@ from typing import Literal
 
 import numpy as np
 
-from tensorbus._config.tensor_types import ElementType, Sizes, Wanted, integer_range, kind_of
+from tensorbus._config.tensor_types import ElementType, Sizes, kind_of
 from tensorbus._graph import Array, DType, format_shape
+from tensorbus._tensors import TensorSpec, integer_range
 from tensorbus.errors import ConfigError, InputError
 
 MAX_ELEMENTS = 1 << 28
@@ -50,7 +51,7 @@ class RandomSource:
     def _bounds(self) -> tuple[float, float]:
         return self.low or 0, (2 if self.random == "integers" else 1) if self.high is None else self.high
 
-    def make(self, wanted: Wanted, position: int, guessed_shape: tuple[int, ...]) -> Array:
+    def make(self, wanted: TensorSpec, position: int, guessed_shape: tuple[int, ...]) -> Array:
         shape = guessed_shape if self.shape is None else tuple(self.shape)
         if math.prod(max(size, 1) for size in shape) > MAX_ELEMENTS or len(shape) > 32:
             limit = f"a random input may have {MAX_ELEMENTS:,} elements and 32 axes"
@@ -80,7 +81,7 @@ class RandomSource:
         return generator.normal(self.mean or 0, 1 if self.std is None else self.std, shape)
 
 
-def guess_source(wanted: Wanted, shape: tuple[int, ...]) -> RandomSource:
+def guess_source(wanted: TensorSpec, shape: tuple[int, ...]) -> RandomSource:
     """Values that nearly any model takes: no index past 1, no negative float, nothing masked out."""
     kind = float if wanted.dtype is None else kind_of(wanted.dtype)
     if "mask" in wanted.name.lower() or (kind is not float and math.prod(shape) == 1):
@@ -90,7 +91,7 @@ def guess_source(wanted: Wanted, shape: tuple[int, ...]) -> RandomSource:
     return RandomSource("uniform" if kind is float else "integers")
 
 
-def guess_shapes(inputs: Sequence[Wanted], known: dict[str, int]) -> Iterator[dict[str, tuple[int, ...]]]:
+def guess_shapes(inputs: Sequence[TensorSpec], known: dict[str, int]) -> Iterator[dict[str, tuple[int, ...]]]:
     """Shapes for all inputs, the likeliest first. `known` holds the sizes of named dimensions."""
     seen = []
     for length, side in _GUESSES:

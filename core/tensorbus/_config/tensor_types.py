@@ -1,9 +1,8 @@
-"""Element types and shapes, as a config spells them and as a model asks for them."""
+"""Element types and shapes, as a config spells them."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
@@ -27,14 +26,6 @@ _DTYPES: dict[str, Any] = {
     "bool": "bool",
     "string": object,
 }
-
-
-class Wanted(NamedTuple):
-    """What a model asks of an input. A dynamic dimension is a name or None."""
-
-    name: str
-    dtype: DType | None
-    shape: Sequence[int | str | None] | None
 
 
 class ElementType(NamedTuple):
@@ -81,8 +72,3 @@ def kind_of(dtype: DType) -> type:
     if dtype.kind in "bOUS":
         return bool if dtype.kind == "b" else str
     return int if "int" in dtype.name else float
-
-
-def integer_range(dtype: DType) -> range:
-    limits = ml_dtypes.iinfo(dtype)  # type: ignore[no-untyped-call]
-    return range(int(limits.min), int(limits.max) + 1)

@@ -11,12 +11,12 @@ from typing import Any, NamedTuple, Protocol
 from tensorbus._config.config import Config, Settings
 from tensorbus._config.names import DeviceList, device_name
 from tensorbus._config.random_inputs import guess_shapes, guess_source
-from tensorbus._config.tensor_types import Wanted
 from tensorbus._data import DataSet, DataSettings, Feeder, dims_of, filled_batch
 from tensorbus._graph import Array, ModelGraph, format_shape
 from tensorbus._model import LoadOptions, Model
 from tensorbus._registry import HOST
 from tensorbus._schema import parse
+from tensorbus._tensors import TensorSpec
 from tensorbus.errors import ConfigError, ExecutionError, InputError, ModelError
 
 
@@ -124,8 +124,8 @@ class Workload:
         with self.settings.located():
             return self._run(self.given_inputs())
 
-    def _wanted(self) -> list[Wanted]:
-        return [Wanted(spec.name, spec.dtype, spec.shape) for spec in self.model.inputs]
+    def _wanted(self) -> list[TensorSpec]:
+        return list(self.model.inputs)
 
     def _first_sample(self, settings: DataSettings) -> dict[str, Array]:
         inputs = self.given_inputs()
@@ -141,7 +141,7 @@ class Workload:
         with self._reporter.working(f"Running {self.model.name}"):
             return Run(inputs, self.model.run(inputs))
 
-    def _run_on_guesses(self, wanted: list[Wanted]) -> Run:
+    def _run_on_guesses(self, wanted: list[TensorSpec]) -> Run:
         """A model's file seldom says which sizes its dynamic dimensions may have, so a few are tried."""
         failures = []
         for shapes in guess_shapes(wanted, {}):
@@ -159,14 +159,14 @@ class Workload:
         raise InputError(f"no inputs were given, and {failures[0].rstrip('.')}. Give inputs, or pin shapes.")
 
 
-def _declared_inputs(graph: ModelGraph) -> list[Wanted]:
+def _declared_inputs(graph: ModelGraph) -> list[TensorSpec]:
     return [
-        Wanted(
+        TensorSpec(
             value.name or "",
             None if value.dtype is None else value.dtype.numpy(),
             None
             if value.shape is None
-            else [dim if isinstance(dim, int) else dim.value for dim in value.shape],
+            else tuple(dim if isinstance(dim, int) else dim.value for dim in value.shape),
         )
         for value in graph.model.graph.inputs
     ]

@@ -4,65 +4,36 @@ from __future__ import annotations
 
 import contextlib
 import math
-import zipfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import IO
 
-import numpy as np
-
-from tensorbus._graph import Array, excess
+from tensorbus._graph import Array
+from tensorbus._tensors.npy import PickledArray, StoredArray, members
 from tensorbus.errors import InputError, TensorbusError
 
-_CHUNK_BYTES = 1 << 18
 _LARGEST_FILE = 1 << 50
 
 
 class RowReader:
-    """One array in a stream. Mapping it would not do: touched pages count as resident, and zips compress."""
+    """One array of a data set, whose errors name it by `label`."""
 
     def __init__(self, stream: IO[bytes], label: str) -> None:
-        self._stream = stream
         self._label = label
         with _reading(label):
-            version = np.lib.format.read_magic(stream)
-            formats = np.lib.format
-            read_header = (
-                formats.read_array_header_1_0 if version == (1, 0) else formats.read_array_header_2_0
-            )
-            self.shape, self._fortran, self._dtype = read_header(stream)
-        if self._dtype.hasobject:
-            raise InputError(f"{label} holds pickled objects, which are never loaded")
-        extent = math.prod(filter(None, self.shape)) * self._dtype.itemsize
+            self._array = StoredArray(stream)
+        self.shape, dtype = self._array.shape, self._array.dtype
+        extent = math.prod(filter(None, self.shape)) * dtype.itemsize
         if min(self.shape, default=0) < 0 or not 0 < extent < _LARGEST_FILE:
-            raise InputError(f"{label} is damaged: it claims to be {self._dtype} {list(self.shape)}")
+            raise InputError(f"{label} is damaged: it claims to be {dtype} {list(self.shape)}")
 
     def whole(self) -> Array:
-        return self._read(self.shape, "F" if self._fortran else "C")
+        with _reading(self._label, self.shape):
+            return self._array.whole()
 
     def rows(self) -> Iterator[Array]:
-        if self._fortran:
-            yield from map(np.asarray, self.whole())
-            return
-        count, row = self.shape[0], self.shape[1:]
-        step = max(_CHUNK_BYTES // max(math.prod(row) * self._dtype.itemsize, 64), 1)
-        for start in range(0, count, step):
-            chunk = self._read((min(step, count - start), *row), "C")
-            yield from (chunk[index, ...] for index in range(len(chunk)))
-
-    def _read(self, shape: tuple[int, ...], order: str) -> Array:
-        with _reading(self._label):
-            nbytes = math.prod(shape) * self._dtype.itemsize
-            if reason := excess(nbytes):
-                raise InputError(f"{self._label} claims to hold {list(self.shape)}: {reason}")
-            data = bytearray()
-            # Piece by piece, so that a header that lies about the size costs no memory.
-            while len(data) < nbytes and (piece := self._stream.read(min(nbytes - len(data), 1 << 24))):
-                data += piece
-            if len(data) < nbytes:
-                raise InputError(f"{self._label} is cut short: it should hold {list(self.shape)}")
-            flat = np.frombuffer(data, self._dtype)
-            return flat.reshape(shape[::-1]).T if order == "F" else flat.reshape(shape)
+        with _reading(self._label, self.shape):
+            yield from self._array.rows()
 
 
 @contextlib.contextmanager
@@ -70,14 +41,8 @@ def open_rows(path: Path) -> Iterator[dict[str, RowReader]]:
     """A reader for each array of a file, by name. The one array of an `.npy` is named ""."""
     with contextlib.ExitStack() as stack:
         with _reading(str(path)):
-            file = stack.enter_context(path.open("rb"))
-            is_zip = file.read(2) == b"PK"
-            file.seek(0)
-            streams: dict[str, IO[bytes]] = {"": file}
-            if is_zip:
-                archive = stack.enter_context(zipfile.ZipFile(file))
-                names = [name for name in archive.namelist() if name.endswith(".npy")]
-                streams = {name[:-4]: stack.enter_context(archive.open(name)) for name in names}
+            found = members(stack.enter_context(path.open("rb")), stack)
+            streams = {name[:-4]: opened() for name, opened in found.items() if name.endswith(".npy")}
         yield {name: RowReader(stream, f"{path}:{name}".rstrip(":")) for name, stream in streams.items()}
 
 
@@ -92,11 +57,17 @@ def sample_count(path: Path, readers: dict[str, RowReader]) -> int:
 
 
 @contextlib.contextmanager
-def _reading(label: str) -> Iterator[None]:
+def _reading(label: str, shape: tuple[int, ...] = ()) -> Iterator[None]:
     try:
         yield
     except TensorbusError:
         raise
+    except PickledArray:
+        raise InputError(f"{label} holds pickled objects, which are never loaded") from None
+    except MemoryError as error:
+        raise InputError(f"{label} claims to hold {list(shape)}: {error}") from error
+    except EOFError as error:
+        raise InputError(f"{label} is cut short: {error}") from error
     except Exception as error:  # NumPy, zipfile and zlib raise a dozen types for a damaged file
         raise InputError(f"cannot read {label} as NumPy arrays: {error}") from error
 

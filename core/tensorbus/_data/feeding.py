@@ -14,6 +14,7 @@ from tensorbus._data.arrays import read_arrays
 from tensorbus._data.dataset import Item, Sample
 from tensorbus._data.settings import DataSettings, FrameSettings
 from tensorbus._graph import Array, DType, format_shape
+from tensorbus._tensors import cast, shape_fits
 from tensorbus.errors import InputError, TensorbusError, did_you_mean, name_list
 
 
@@ -112,10 +113,8 @@ def _converted(array: Array, name: str, dtype: DType | None) -> Array:
     if dtype is None or array.dtype == dtype or (dtype.hasobject and array.dtype.kind in "SU"):
         return array
     if array.dtype.kind in "fiub" and not dtype.hasobject:
-        with np.errstate(all="ignore"):
-            converted = array.astype(dtype)
-        is_float = "float" in dtype.name
-        if np.array_equal(*map(np.isfinite, (converted, array)) if is_float else (converted, array)):
+        converted, lost = cast(array, dtype)
+        if not lost.any():
             return converted
     raise InputError(
         f"input {name!r} is {dtype.name}, which does not hold the sample's {array.dtype.name} values"
@@ -129,7 +128,7 @@ def as_batch_of_one(array: Array, name: str, dtype: DType | None, wanted: media.
         return array
     rest = wanted[1:]
     for candidate in (array[np.newaxis], array, array[np.newaxis, np.newaxis]):
-        if _fits(candidate.shape, wanted) or (wanted and _fits(candidate.shape, (1, *rest))):
+        if shape_fits(candidate.shape, wanted) or (wanted and shape_fits(candidate.shape, (1, *rest))):
             return candidate
     if wanted and None not in rest:
         sizes = [size for size in rest if size is not None]
@@ -139,9 +138,3 @@ def as_batch_of_one(array: Array, name: str, dtype: DType | None, wanted: media.
             return array.reshape(1, *sizes)
     shown = format_shape("?" if size is None else size for size in wanted)
     raise InputError(f"input {name!r} is {shown}, but the sample is {format_shape(array.shape)}")
-
-
-def _fits(shape: tuple[int, ...], wanted: media.Dims) -> bool:
-    return len(shape) == len(wanted) and all(
-        dim in (None, size) for size, dim in zip(shape, wanted, strict=True)
-    )

@@ -28,7 +28,7 @@ from tensorbus._graph import (
 )
 from tensorbus._ops import Operation
 from tensorbus._placement import SHAPE_READERS, Flow, Role
-from tensorbus._tensors import frozen
+from tensorbus._tensors import frozen, shape_fits
 from tensorbus.errors import InvalidParameterError, ShapeError
 
 _SHAPE_OF = attrgetter("shape")
@@ -139,11 +139,7 @@ class ShapeBinder:
 def conforms(found: TensorInfo, expected: TensorInfo) -> bool:
     if expected.dtype is not None and found.dtype != expected.dtype:
         return False
-    if expected.shape is None or found.shape is None:
-        return True
-    return len(found.shape) == len(expected.shape) and all(
-        size == dim or not isinstance(dim, int) for size, dim in zip(found.shape, expected.shape, strict=True)
-    )
+    return found.shape is None or shape_fits(found.shape, expected.shape)
 
 
 def specialise(subgraph: Subgraph, binding: Binding) -> Subgraph:

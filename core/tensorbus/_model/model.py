@@ -23,7 +23,7 @@ from tensorbus._model.usage import MemoryUse, StepRecord, counters, memory_maps,
 from tensorbus._observers import Dump, DumpOptions, Profile, Trace
 from tensorbus._placement import PlacementRecord, StageRecord, all_stages
 from tensorbus._schema import parse_value
-from tensorbus._tensors import TensorSpec, in_order, owned
+from tensorbus._tensors import TensorSpec, in_order, owned, shape_fits
 from tensorbus.errors import InvalidParameterError
 
 GLOBAL_STEP = "ge_global_step"
@@ -202,7 +202,12 @@ class Model:
             if type(tensor) is not np.ndarray or tensor.dtype is not dtype:
                 return None
             if tensor.shape not in fitting:
-                if spec.kind != "tensor" or dtype is None or dtype.hasobject or not spec.fits(tensor.shape):
+                if (
+                    spec.kind != "tensor"
+                    or dtype is None
+                    or dtype.hasobject
+                    or not shape_fits(tensor.shape, spec.shape)
+                ):
                     return None
                 if len(fitting) < _SHAPES_REMEMBERED:
                     fitting.add(tensor.shape)

@@ -22,6 +22,7 @@ from tensorbus._graph import Array, Subgraph, origins, origins_of
 from tensorbus._observers.intermediate_tensors import ExposingTask, claim_results
 from tensorbus._placement import matching
 from tensorbus._schema import KeyPath, fields_schema, parse, setting_error
+from tensorbus._tensors import with_native_type
 from tensorbus.errors import did_you_mean
 
 FORMAT_VERSION = 1
@@ -100,7 +101,7 @@ class Dump:
             )
             file = next(path for path in _numbered(folder, stem, written[stem]) if not path.exists())
             written[stem] += 1
-            np.save(file, _storable(array), allow_pickle=False)
+            np.save(file, with_native_type(array), allow_pickle=False)
             entry = {"file": file.name, "tensor": value.name, "nodes": nodes, "device": device}
             _append(folder, {**entry, "dtype": array.dtype.name, "shape": array.shape})
 
@@ -133,15 +134,6 @@ def _numbered(folder: Path, stem: str, start: int) -> Iterator[Path]:
     """A node in a loop runs many times, and two names may come out alike."""
     for number in itertools.count(start):
         yield folder / (f"{stem}~{number}.npy" if number else f"{stem}.npy")
-
-
-def _storable(array: Array) -> Array:
-    """The `.npy` format has no bfloat16, float8 or int4, and objects would need a pickle."""
-    if array.dtype.hasobject:
-        return array.astype(str)
-    if array.dtype.type.__module__ != "numpy":
-        return array.astype(np.int8 if "int" in array.dtype.name else np.float32)
-    return array
 
 
 def _append(folder: Path, entry: dict[str, Any]) -> None:

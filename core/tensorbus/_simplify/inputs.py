@@ -11,6 +11,7 @@ import onnx_ir as ir
 
 from tensorbus._graph import Array, Shape, Symbol, TensorInfo, constant_value, format_shape, is_constant
 from tensorbus._simplify.inference import declared_info, typed_value
+from tensorbus._tensors import cast, shape_fits
 from tensorbus.errors import ConfigError, ModelError, did_you_mean, name_list
 
 
@@ -56,7 +57,7 @@ def _pinned(name: str, declared: TensorInfo, pin: object) -> Shape:
     if not isinstance(pin, list | tuple) or not all(map(_is_dimension, pin)):
         raise ConfigError(f"the shape of input {name!r} must be a list of sizes, not {pin!r}", path=path)
     sizes = [None if size is None or size == -1 else int(size) for size in pin]
-    if not _fits(sizes, declared.shape):
+    if not shape_fits(sizes, declared.shape):
         raise ConfigError(
             f"input {name!r} has the shape {format_shape(declared.shape)}, "
             f"and cannot be pinned to {format_shape(pin)}",
@@ -72,14 +73,6 @@ def _is_dimension(size: object) -> bool:
     return size is None
 
 
-def _fits(sizes: Sequence[int | None], shape: Shape | None) -> bool:
-    if shape is None:
-        return True
-    return len(sizes) == len(shape) and all(
-        size is None or isinstance(dim, Symbol) or size == dim for size, dim in zip(sizes, shape, strict=True)
-    )
-
-
 def _frozen(name: str, declared: TensorInfo, given: object) -> Array:
     """A copy of the caller's value, in the input's type."""
     try:
@@ -88,7 +81,7 @@ def _frozen(name: str, declared: TensorInfo, given: object) -> Array:
         array = _converted(np.array(given, order="C"), declared)
         if array.ndim == 0 and declared.is_static and declared.size == 1:
             array = array.reshape(declared.static_shape)
-        if not _fits(array.shape, declared.shape):
+        if not shape_fits(array.shape, declared.shape):
             raise ValueError(f"the value has the shape {format_shape(array.shape)}")
     except (ValueError, TypeError) as error:
         raise ConfigError(
@@ -105,12 +98,7 @@ def _converted(array: Array, declared: TensorInfo) -> Array:
         return array.astype(object)
     if array.dtype.kind in "OUSMm" or (array.dtype.kind == "c" and dtype.kind != "c"):
         raise ValueError("the value does not consist of real numbers")
-    with np.errstate(all="ignore"):
-        converted = array.astype(dtype)
-        if dtype.kind == "c" or ir.DataType.from_numpy(dtype).is_floating_point():
-            fits = np.array_equal(np.isfinite(converted), np.isfinite(array))
-        else:
-            fits = np.array_equal(converted, array)
-    if not fits:
+    converted, lost = cast(array, dtype)
+    if lost.any():
         raise ValueError(f"the value does not fit {dtype.name}")
     return converted

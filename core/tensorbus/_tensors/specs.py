@@ -6,12 +6,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 import onnx_ir as ir
 
 from tensorbus._graph import Array, DType, Symbol, format_shape, info
+from tensorbus._tensors.conversion import cast, number_kind
 from tensorbus._tensors.layout import host_layout
+from tensorbus._tensors.shapes import shape_fits
 from tensorbus.errors import InputError, did_you_mean, name_list
 
 
@@ -38,12 +39,6 @@ class TensorSpec:
         if self.kind != "tensor":
             return f"{self.kind} of {element}"
         return f"{element} {format_shape(self.shape and ['?' if dim is None else dim for dim in self.shape])}"
-
-    def fits(self, shape: Sequence[int]) -> bool:
-        return self.shape is None or (
-            len(shape) == len(self.shape)
-            and all(size == dim or type(dim) is not int for size, dim in zip(shape, self.shape, strict=True))
-        )
 
 
 def _public_dim(dim: int | Symbol) -> int | str | None:
@@ -93,7 +88,7 @@ def fitted(spec: TensorSpec, value: Any, role: str = "input") -> Any:
             raise InputError(f"{label}: expected a list of arrays, but got {type(value).__name__}")
         return [item if isinstance(item, dict) else _converted(item, spec, label) for item in value]
     array = _converted(value, spec, label)
-    if not spec.fits(array.shape):
+    if not shape_fits(array.shape, spec.shape):
         raise InputError(f"{label}: expected {spec}, but got shape {format_shape(array.shape)}")
     return array
 
@@ -110,18 +105,12 @@ def _converted(value: Any, spec: TensorSpec, label: str) -> Array:
         return _texts(array, label)
     if array.dtype == dtype:
         return host_layout(array)
-    have, want = _kind(array.dtype), _kind(dtype)
+    have, want = number_kind(array.dtype), number_kind(dtype)
     is_literal = not hasattr(value, "dtype")  # people write 1 for 1.0, and [] has no type at all
     if have != want and not (is_literal and (not array.size or (have, want) == ("integer", "float"))):
         got = type(value).__name__ if array.dtype.hasobject and not array.ndim else array.dtype.name
         raise InputError(f"{label}: expected {spec}, but got {got} {format_shape(array.shape)}")
-    with np.errstate(all="ignore"):
-        converted = array.astype(dtype, order="C")
-        if want == "integer":
-            limits = ml_dtypes.iinfo(dtype)  # type: ignore[no-untyped-call]
-            lost = (array < limits.min) | (array > limits.max)
-        else:
-            lost = np.isfinite(array) & ~np.isfinite(converted)
+    converted, lost = cast(array, dtype)
     if lost.any():
         raise InputError(
             f"{label}: expected {spec}, but got {array[lost].flat[0]}, which does not fit that type"
@@ -137,11 +126,6 @@ def _texts(array: Array, label: str) -> Array:
         except (TypeError, UnicodeDecodeError):
             raise InputError(f"{label}: expected strings, but got {item!r:.40}") from None
     return texts
-
-
-def _kind(dtype: DType) -> str:
-    """By name, since NumPy's own kinds do not cover bfloat16, int4 and the like."""
-    return "integer" if "int" in dtype.name else "float" if "float" in dtype.name else dtype.kind
 
 
 def owned(result: Any, taken: list[Any]) -> Any:

@@ -12,13 +12,15 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from tensorbus._config import Reporter, Settings, WithoutNotes, Workload, storable_arrays, with_native_type
+from tensorbus._config import Reporter, Settings, WithoutNotes, Workload
 from tensorbus._contract import Binding, Launch, Plan, Refusal, Session, Task, hookimpl
 from tensorbus._graph import Array, Subgraph, constant, is_constant, op_name, origins_of
 from tensorbus._observers import ExposingTask, UncountedLaunch, claim_results
 from tensorbus._ops import Operation, reference_operator
 from tensorbus._registry import HOST
 from tensorbus._runtime import Runtime
+from tensorbus._tensors import with_native_type
+from tensorbus._tensors.files import storable_arrays
 from tensorbus.errors import ExecutionError, OutOfMemoryError
 
 # A subgraph this much worse than with its layers exposed has a fault that exposing them hides.

@@ -30,7 +30,7 @@ def run(csv_file: Path | None, as_json: bool, **flags: Any) -> None:
     """
     from tensorbus._cli.outputs import output_json, outputs_table
     from tensorbus._cli.terminal import show
-    from tensorbus._config import save_arrays
+    from tensorbus._tensors.files import save_arrays
 
     with open_workload(**flags) as workload:
         if workload.config.is_evaluation:

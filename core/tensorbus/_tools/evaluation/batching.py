@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from tensorbus._config import storable_arrays
 from tensorbus._data import Sample, as_batch_of_one, dims_of
 from tensorbus._graph import Array
 from tensorbus._model import Model
 from tensorbus._tensors import not_by_sample
+from tensorbus._tensors.files import storable_arrays
 from tensorbus._tools.evaluation.scoring import Outputs
 from tensorbus.errors import ExecutionError, InputError
 

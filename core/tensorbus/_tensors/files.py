@@ -5,13 +5,15 @@ from __future__ import annotations
 import contextlib
 import secrets
 import zipfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 
 from tensorbus._graph import Array
+from tensorbus._tensors.conversion import with_native_type
+from tensorbus._tensors.npy import MAGIC, ZIP_MAGIC, PickledArray, StoredArray, members, starts_with
 from tensorbus.errors import InputError, InvalidParameterError, TensorbusError, did_you_mean
 
 
@@ -19,14 +21,11 @@ from tensorbus.errors import InputError, InvalidParameterError, TensorbusError, 
 def open_arrays(path: Path) -> Iterator[Mapping[str, Any]]:
     """The file's arrays by name, each read when asked for. The one array of an `.npy` is named ""."""
     try:
-        with path.open("rb") as file:
-            magic = file.read(6)
-            file.seek(0)
-            if magic == np.lib.format.MAGIC_PREFIX:
-                yield {"": np.lib.format.read_array(file, allow_pickle=False)}
-            elif magic.startswith(b"PK"):
-                with np.load(file, allow_pickle=False) as archive:
-                    yield archive
+        with path.open("rb") as file, contextlib.ExitStack() as stack:
+            if starts_with(file, MAGIC):
+                yield {"": StoredArray(file).whole()}
+            elif starts_with(file, ZIP_MAGIC):
+                yield _Archive(members(file, stack))
             else:
                 yield _tensor_proto(path, file.read())
     except TensorbusError:
@@ -34,15 +33,35 @@ def open_arrays(path: Path) -> Iterator[Mapping[str, Any]]:
     except FileNotFoundError as error:
         neighbours = (other.name for other in path.parent.glob("*"))
         raise InputError(f"there is no file {path}.{did_you_mean(path.name, neighbours)}") from error
+    except PickledArray as error:
+        advice = "Save an array of numbers, or of `str` for text."
+        raise InputError(f"{path} holds pickled objects, which are never loaded. {advice}") from error
     except MemoryError as error:
         raise InputError(f"{path} declares more data than fits in memory: {error}.") from error
     except Exception as error:  # NumPy, zipfile and zlib raise a dozen types for a damaged file
         if isinstance(error, OSError) and error.strerror:
             raise InputError(f"cannot read {path}: {error.strerror}.") from error
-        if "allow_pickle=False" in str(error):
-            advice = "Save an array of numbers, or of `str` for text."
-            raise InputError(f"{path} holds pickled objects, which are never loaded. {advice}") from error
         raise InputError(f"{path} is damaged or cut short: {error}") from error
+
+
+class _Archive(Mapping[str, Array | None]):
+    """The arrays of an `.npz`. A member that is no array is None."""
+
+    def __init__(self, found: Mapping[str, Callable[[], IO[bytes]]]) -> None:
+        self._members = {name.removesuffix(".npy"): opened for name, opened in found.items()}
+
+    def __getitem__(self, name: str) -> Array | None:
+        stream = self._members[name]()
+        return StoredArray(stream).whole() if starts_with(stream, MAGIC) else None
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._members  # without reading it
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._members)
+
+    def __len__(self) -> int:
+        return len(self._members)
 
 
 def _tensor_proto(path: Path, data: bytes) -> dict[str, Array]:
@@ -103,13 +122,3 @@ def _storable(name: str, value: Any) -> Iterator[tuple[str, Array]]:
             yield from _storable(f"{name}/{index}", item)
     elif value is not None:
         yield name, with_native_type(np.asarray(value))
-
-
-def with_native_type(array: Array) -> Array:
-    """The same values in a type that NumPy has by itself: bfloat16 widens to float32, int4 to int8."""
-    if array.dtype == object:
-        texts = [item.decode(errors="replace") if isinstance(item, bytes) else item for item in array.flat]
-        return np.array(texts, str).reshape(array.shape)
-    if array.dtype.type.__module__ == "numpy":
-        return array
-    return array.astype(np.int8 if "int" in array.dtype.name else np.float32)
