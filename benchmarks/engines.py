@@ -1,4 +1,4 @@
-"""Tensorbus and its peers behind one interface. Each is imported only when it is used."""
+"""Tensorbus and its peers behind one interface. Each engine is imported only when it is used."""
 
 from __future__ import annotations
 
@@ -6,6 +6,8 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from pathlib import Path
 from typing import Any, ClassVar
+
+from tensorbus._tools.peers import onnxruntime_session, openvino_model
 
 OURS = "tensorbus"
 
@@ -45,12 +47,7 @@ class OnnxRuntime(Engine):
     modules = ("onnxruntime",)
 
     def __init__(self, path: Path, threads: int) -> None:
-        import onnxruntime
-
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = threads
-        options.log_severity_level = 3
-        session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
+        session = onnxruntime_session(path, threads)
         self._names = [output.name for output in session.get_outputs()]
         self.run = partial(session.run, self._names)
 
@@ -62,14 +59,7 @@ class OpenVino(Engine):
     modules = ("openvino",)
 
     def __init__(self, path: Path, threads: int) -> None:
-        import openvino
-
-        settings = {
-            "INFERENCE_NUM_THREADS": threads,
-            "PERFORMANCE_HINT": "LATENCY",
-            "INFERENCE_PRECISION_HINT": "f32",  # or it may pick bfloat16
-        }
-        request = openvino.Core().compile_model(path, "CPU", settings).create_infer_request()
+        request = openvino_model(path, threads).create_infer_request()
         self.run = partial(request.infer, share_inputs=True)
 
     def answer(self, inputs: Mapping[str, Any]) -> dict[str, Any]:

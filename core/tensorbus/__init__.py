@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import importlib
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
+from tensorbus._lazy import export_lazily
 from tensorbus.errors import (
     ConfigError,
     DeviceError,
@@ -64,19 +64,8 @@ _LAZY = {
     "Runtime": "_runtime",
     "State": "_model",
     "load": "_runtime",
+    "onnx_backend": "onnx_backend",
+    "plugin": "plugin",
     "read_results": "_tools.evaluation",
 }
-
-if not TYPE_CHECKING:
-
-    def __getattr__(name: str) -> Any:
-        if name in ("onnx_backend", "plugin"):
-            return importlib.import_module(f"{__name__}.{name}")
-        if name not in _LAZY:
-            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        found = globals()[name] = getattr(importlib.import_module(f"{__name__}.{_LAZY[name]}"), name)
-        return found
-
-
-def __dir__() -> list[str]:
-    return sorted(__all__)
+export_lazily(globals(), _LAZY)

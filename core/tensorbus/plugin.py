@@ -1,7 +1,6 @@
 """All that a plugin may use. The built-in devices use nothing else."""
 
-import importlib
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from onnx_ir import Node, Value
 
@@ -55,6 +54,7 @@ from tensorbus._graph import (
     release_pages,
     set_info,
 )
+from tensorbus._lazy import export_lazily
 from tensorbus._ops import (
     Operation,
     Operator,
@@ -183,10 +183,4 @@ _LAZY = {
     "pack_graph": "_frontends.onnx.packing",
     "unpack_graph": "_frontends.onnx.packing",
 }
-
-if not TYPE_CHECKING:
-
-    def __getattr__(name: str) -> Any:
-        if name not in _LAZY:
-            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        return getattr(importlib.import_module(f"tensorbus.{_LAZY[name]}"), name)
+export_lazily(globals(), _LAZY)

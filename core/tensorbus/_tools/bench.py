@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import importlib
 import importlib.util
 import itertools
-import os
 import time
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -19,6 +17,7 @@ from tensorbus._config import Reporter, Workload
 from tensorbus._graph import Array
 from tensorbus._tensors import in_order
 from tensorbus._tools.compare import relative_error
+from tensorbus._tools.peers import onnxruntime_session, openvino_model
 
 Call = Callable[[], Sequence[Any]]
 
@@ -99,22 +98,12 @@ def _burst(call: Call, deadline: float) -> list[float]:
 
 
 def _onnxruntime(path: Path, inputs: Mapping[str, Array], threads: int | None) -> Call:
-    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
-    peer = importlib.import_module("onnxruntime")
-    options = peer.SessionOptions()
-    options.intra_op_num_threads, options.log_severity_level = threads or 0, 4
-    session = peer.InferenceSession(str(path), options, providers=["CPUExecutionProvider"])
+    session = onnxruntime_session(path, threads)
     return lambda: list(session.run(None, inputs))
 
 
 def _openvino(path: Path, inputs: Mapping[str, Array], threads: int | None) -> Call:
-    os.environ.setdefault("OPENVINO_TELEMETRY_OPTOUT", "1")
-    hints = {
-        "PERFORMANCE_HINT": "LATENCY",
-        "INFERENCE_PRECISION_HINT": "f32",
-        "INFERENCE_NUM_THREADS": threads or 0,
-    }
-    compiled = importlib.import_module("openvino").Core().compile_model(str(path), "CPU", hints)
+    compiled = openvino_model(path, threads)
     idle: list[Any] = []
 
     def call() -> list[Any]:

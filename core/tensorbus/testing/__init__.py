@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-import importlib
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
+
+from tensorbus._lazy import export_lazily
 
 if TYPE_CHECKING:
     from tensorbus._device import ArmedFault
@@ -27,24 +28,13 @@ __all__ = [
 
 # Every pytest run imports this package, so each name is loaded on first use.
 _LAZY = {
-    "ArmedFault": "_injection",
-    "ConformanceReport": "conformance._report",
-    "DeviceConformance": "conformance._suite",
-    "MockCall": "_mock",
-    "MockDevice": "_mock",
-    "Sandbox": "_sandbox",
-    "check_device": "conformance._kit",
-    "inject_fault": "_injection",
+    "ArmedFault": "testing._injection",
+    "ConformanceReport": "testing.conformance._report",
+    "DeviceConformance": "testing.conformance._suite",
+    "MockCall": "testing._mock",
+    "MockDevice": "testing._mock",
+    "Sandbox": "testing._sandbox",
+    "check_device": "testing.conformance._kit",
+    "inject_fault": "testing._injection",
 }
-
-if not TYPE_CHECKING:
-
-    def __getattr__(name: str) -> Any:
-        if name not in _LAZY:
-            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        found = globals()[name] = getattr(importlib.import_module(f"{__name__}.{_LAZY[name]}"), name)
-        return found
-
-
-def __dir__() -> list[str]:
-    return sorted(__all__)
+export_lazily(globals(), _LAZY)
