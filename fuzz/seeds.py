@@ -9,9 +9,9 @@ from pathlib import Path
 import numpy as np
 import onnx
 
-from tensorbus._config import save_arrays
 from tensorbus._graph import Array
 from tensorbus._serve import tensors
+from tensorbus._tensors.files import save_arrays
 from tensorbus_ascend_sim import build_om
 from tensorbus_ascend_sim._om import container
 from tensorbus_ascend_sim._om.container import Partition
