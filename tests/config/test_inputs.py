@@ -1,3 +1,4 @@
+import dataclasses
 import io
 import zipfile
 
@@ -75,7 +76,7 @@ def test_random_inputs_are_numpys_own(read):
 
 
 def test_random_inputs_differ_from_each_other_and_follow_given_sizes(read):
-    arrays = read("{x: normal, y: normal}", X, X._replace(name="y"))
+    arrays = read("{x: normal, y: normal}", X, dataclasses.replace(X, name="y"))
     assert not np.array_equal(arrays["x"], arrays["y"])
     assert read("{ids: ones, x: x.npy}", IDS, X)["ids"].shape == (2, 16)
 
