@@ -9,8 +9,10 @@ from __future__ import annotations
 import functools
 import hashlib
 import os
+import sys
 import threading
 from abc import ABC, abstractmethod
+from importlib.machinery import EXTENSION_SUFFIXES
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +21,7 @@ from tensorbus_cpu._jit.llvm import Function
 from tensorbus_cpu._jit.target import Target
 
 _SYMBOL = "routine"
+_PYTHON_ABI = (EXTENSION_SUFFIXES[0], object.__basicsize__)  # the entry point reads Python's objects
 
 _lock = threading.Lock()
 _loaded: dict[tuple[Target, Routine], int] = {}
@@ -69,7 +72,7 @@ def compile_routine(routine: Routine, target: Target) -> bytes:
         llvm.create_context() as context,
         llvm.parse_assembly(routine.generate(target).module(_SYMBOL), context) as module,
     ):
-        module.triple = target.triple
+        module.triple = target.object_triple
         module.data_layout = str(machine.target_data)
         module.verify()
         passes = llvm.create_new_module_pass_manager()
@@ -96,24 +99,29 @@ def _llvm() -> Any:
 
 @functools.cache
 def _linker() -> Any:
-    return _llvm().create_lljit_compiler()
+    """JITLink keeps a routine's code and constants together, so that 32-bit offsets reach between them.
+
+    Windows has only the older linker, which may put them on either side of a large mapping: see `_machine`.
+    """
+    return _llvm().create_lljit_compiler(use_jit_link=sys.platform != "win32")
 
 
 @functools.cache
 def _machine(target: Target) -> Any:
     features = ",".join(f"+{name}" for name in sorted(target.features))
+    reloc, model = ("static", "large") if target.is_windows else ("pic", "small")  # large: 64-bit addresses
     return (
         _llvm()
-        .Target.from_triple(target.triple)
-        .create_target_machine(cpu=target.cpu, features=features, opt=2, reloc="pic", codemodel="small")
+        .Target.from_triple(target.object_triple)
+        .create_target_machine(cpu=target.cpu, features=features, opt=2, reloc=reloc, codemodel=model)
     )
 
 
 @functools.cache
 def _fingerprint(target: Target) -> str:
-    """Everything but the routine that decides its code: the generator's sources, the processor and LLVM."""
+    """What else decides a routine's code: the generator's sources, the processor, LLVM and Python's ABI."""
     digest = hashlib.sha256()
     for path in sorted(Path(__file__).parent.rglob("*.py")):
         digest.update(path.read_bytes())
     processor = (target.triple, target.cpu, sorted(target.features), target.lanes, target.registers)
-    return f"{digest.hexdigest()} {processor} {_llvm().llvm_version_info}"
+    return f"{digest.hexdigest()} {processor} {_llvm().llvm_version_info} {_PYTHON_ABI}"

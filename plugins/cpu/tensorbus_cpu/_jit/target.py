@@ -39,6 +39,15 @@ class Target:
         return self.triple.startswith(("aarch64", "arm64"))
 
     @property
+    def is_windows(self) -> bool:
+        return "windows" in self.triple
+
+    @property
+    def object_triple(self) -> str:
+        """Windows gets ELF objects too, because LLVM's linker reads a negative COFF addend as unsigned."""
+        return f"{self.triple}-elf" if self.is_windows else self.triple
+
+    @property
     def converts_half(self) -> bool:
         return self.is_arm or "f16c" in self.features
 

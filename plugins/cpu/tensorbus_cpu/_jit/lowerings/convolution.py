@@ -26,6 +26,7 @@ from tensorbus_cpu._jit.tensors import FLOAT32, Storage, View, channels_last, pl
 
 _FEWEST_CHANNELS_LAST = 8  # an image with fewer is read plane by plane, as it comes
 _FEWEST_IN_PLACE = 1 << 16  # elements of an image whose edges alone are padded
+_MOST_PHASES = 4096  # of a ConvTranspose, each of which is packed and called by itself
 
 
 def has_fixed_weights(node: Node) -> bool:
@@ -173,7 +174,11 @@ def _input_of(box: Sequence[range], image: View, window: Window) -> tuple[View, 
     return image, before, after
 
 
-@lowers("ConvTranspose", accepts=has_fixed_weights, fixed_axes=all_axes)
+def _has_few_phases(node: Node) -> bool:
+    return has_fixed_weights(node) and math.prod(attributes(node).get("strides", ())) <= _MOST_PHASES
+
+
+@lowers("ConvTranspose", accepts=_has_few_phases, fixed_axes=all_axes)
 def _transposed_convolution(program: Program, unit: Unit) -> None:
     """Outputs that are a stride apart meet the same taps, so each such phase is an ordinary convolution."""
     node, given = unit.node, attributes(unit.node)
