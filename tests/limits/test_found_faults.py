@@ -2,12 +2,16 @@
 
 import unicodedata
 
+import numpy as np
+import onnx
 import pytest
 
+import tensorbus
 from tensorbus import InputError
 from tensorbus._data import DataSet, DataSettings
 from tensorbus._schema import parse
 from tensorbus._serve.tensors import DATATYPES, from_json
+from tests.helpers import text_model
 
 
 @pytest.fixture
@@ -51,3 +55,26 @@ def test_a_request_may_hold_large_whole_numbers_as_bfloat16():
     assert float(from_json([2**70], DATATYPES["BF16"], [1])[0]) == 2.0**70
     with pytest.raises(InputError, match="does not fit BF16"):
         from_json([1e300], DATATYPES["BF16"], [1])
+
+
+def test_work_at_load_does_not_grow_with_strides_or_windows():
+    huge = 1 << 31
+    spread = text_model(
+        "g (float[1, 1, 1, 1] x) => (float[1, 1, 1, 1] y)"
+        "{ y = ConvTranspose<strides = [100000, 100000]>(x, w) }",
+        w=np.full((1, 1, 1, 1), 2, np.float32),
+    )
+    assert tensorbus.load(spread).run({"x": np.ones((1, 1, 1, 1), np.float32)})["y"].item() == 2
+    pool = f'y = AveragePool<kernel_shape = [{huge}], auto_pad = "SAME_UPPER">(x)'
+    pooling = tensorbus.load(text_model(f"g (float[1, 1, 3] x) => (float[1, 1, 3] y) {{ {pool} }}"))
+    assert pooling.outputs[0].shape == (1, 1, 3)
+
+
+def test_a_function_that_onnx_declines_to_build_is_a_model_error():
+    with pytest.raises(tensorbus.ModelError, match="bits must be between"):
+        tensorbus.load(
+            text_model(
+                "g (uint8[8] x) => (uint8[n] y) { y = Pack<bits = 99>(x) }",
+                opset=onnx.defs.onnx_opset_version(),
+            )
+        )

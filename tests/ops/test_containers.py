@@ -54,9 +54,9 @@ def test_text():
     assert lowered.tolist() == ["été 42"]
 
 
-def test_a_pattern_that_python_cannot_read_is_refused():
+def test_a_malformed_pattern_is_refused():
     with pytest.raises(ModelError, match="cannot use the pattern"):
-        run("RegexFullMatch", TEXTS, pattern=r"\p{L}+")
+        run("RegexFullMatch", TEXTS, pattern=r"(\p{L}+")
 
 
 @pytest.mark.parametrize("mode", ["TF", "IDF", "TFIDF"])

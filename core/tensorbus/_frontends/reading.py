@@ -31,7 +31,10 @@ _SIGNATURES = {
     b"\x89PNG": "a PNG image",
     b"\xff\xd8\xff": "a JPEG image",
 }
-_SIGNATURES_AT_4 = {b"TFL3": "a TensorFlow Lite model", b"ORTM": "a model in ONNX Runtime's own format"}
+_SIGNATURES_AT_4 = {
+    b"TFL3": "a TensorFlow Lite model: convert it with tf2onnx, or with OpenVINO's ovc",
+    b"ORTM": "a model in ONNX Runtime's own format, .ort: use the .onnx file that it was converted from",
+}
 
 
 def builtin_front_ends() -> list[FrontEnd]:

@@ -109,6 +109,9 @@ class TensorInfo:
 
 UNKNOWN = TensorInfo(None, None)
 
+MAP_DENOTATION = "tensorbus.map"
+"""onnx-ir has no map type, so a map is declared as a tensor of its values' type, with this denotation."""
+
 
 def format_shape(shape: Iterable[object] | None) -> str:
     return "[any shape]" if shape is None else f"[{', '.join(map(str, shape))}]"

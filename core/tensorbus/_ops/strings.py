@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Callable, Sequence
 from itertools import pairwise
 from typing import Any
@@ -12,35 +11,10 @@ import numpy as np
 from tensorbus._graph import Array, Symbol, TensorInfo
 from tensorbus._ops.definition import Operator, Prepared
 from tensorbus._ops.dtypes import BOOL, FLOAT32, INT64, INTEGERS, STRING, STRINGS
+from tensorbus._ops.regular_expressions import compile_re2
 from tensorbus._ops.shapes import broadcast, check_choice, check_type, same_dim, same_type
 
 _CASES: dict[str, Callable[[str], str]] = {"NONE": str, "LOWER": str.lower, "UPPER": str.upper}
-_POSIX_CLASSES = {
-    "alnum": "0-9A-Za-z",
-    "alpha": "A-Za-z",
-    "ascii": r"\x00-\x7f",
-    "blank": r"\t ",
-    "cntrl": r"\x00-\x1f\x7f",
-    "digit": "0-9",
-    "graph": "!-~",
-    "lower": "a-z",
-    "print": " -~",
-    "punct": r"!-/:-@\[-`{-~",
-    "space": r"\t-\r ",
-    "upper": "A-Z",
-    "word": "0-9A-Za-z_",
-    "xdigit": "0-9A-Fa-f",
-}
-
-
-def _compile(pattern: str) -> re.Pattern[str]:
-    """A pattern in RE2's syntax, as far as Python's covers it. As in RE2, `\\w` and `\\d` are ASCII."""
-    try:
-        return re.compile(
-            re.sub(r"\[:(\^?\w+):\]", lambda found: _POSIX_CLASSES[found[1]], pattern), re.ASCII
-        )
-    except (re.error, KeyError) as error:
-        raise ValueError(f"cannot use the pattern {pattern!r}: {error}") from None
 
 
 def _concat_rule(a: TensorInfo, b: TensorInfo) -> TensorInfo:
@@ -50,19 +24,19 @@ def _concat_rule(a: TensorInfo, b: TensorInfo) -> TensorInfo:
 
 def _full_match_rule(x: TensorInfo, *, pattern: str = "") -> TensorInfo:
     check_type(x, STRINGS)
-    _compile(pattern)
+    compile_re2(pattern)
     return TensorInfo(BOOL, x.shape)
 
 
 def _full_match(x: Array, *, pattern: str = "") -> Array:
-    matches = _compile(pattern).fullmatch
+    matches = compile_re2(pattern).fullmatch
     return np.array([matches(text) is not None for text in x.flat], BOOL).reshape(x.shape)
 
 
-def _padded(rows: Sequence[Sequence[str]], shape: tuple[int, ...]) -> Array:
+def padded_rows(rows: Sequence[Sequence[str]], shape: tuple[int, ...], fill: str = "") -> Array:
     """Rows of unequal lengths, one for each place in `shape`, as a tensor with one more axis."""
     width = max(map(len, rows), default=0)
-    return np.array([[*row, *[""] * (width - len(row))] for row in rows], STRING).reshape(*shape, width)
+    return np.array([[*row, *[fill] * (width - len(row))] for row in rows], STRING).reshape(*shape, width)
 
 
 def _split_rule(x: TensorInfo, *, delimiter: str = "", maxsplit: int = -1) -> tuple[TensorInfo, TensorInfo]:
@@ -72,7 +46,7 @@ def _split_rule(x: TensorInfo, *, delimiter: str = "", maxsplit: int = -1) -> tu
 
 def _split(x: Array, *, delimiter: str = "", maxsplit: int = -1) -> tuple[Array, Array]:
     rows = [text.split(delimiter or None, maxsplit) for text in x.flat]
-    return _padded(rows, x.shape), np.array([len(row) for row in rows], INT64).reshape(x.shape)
+    return padded_rows(rows, x.shape), np.array([len(row) for row in rows], INT64).reshape(x.shape)
 
 
 def _check_rows(x: TensorInfo) -> None:

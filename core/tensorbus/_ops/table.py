@@ -26,6 +26,7 @@ _FAMILIES = (
     "slicing",
     "strings",
     "unary",
+    "withdrawn",
 )
 
 

@@ -31,6 +31,7 @@ from tensorbus._simplify.inference import fill_in_type, infer, typed_value
 from tensorbus._simplify.limits import check_depth, check_nodes
 from tensorbus._simplify.lowering import CALL_BODY
 from tensorbus._simplify.no_ops import is_no_op
+from tensorbus._simplify.refusals import check_attribute_names, unknown_operators
 from tensorbus._simplify.source import Frame, names_for_unnamed, running_order
 from tensorbus.errors import ModelError, ShapeError
 
@@ -83,11 +84,7 @@ class ForwardPass:
 
     def report_unknown_operators(self) -> None:
         if self._unknown:
-            listed = ", ".join(f"{operator} at node {node!r}" for operator, node in self._unknown.items())
-            raise ModelError(
-                f"the model has operators that neither Tensorbus nor ONNX can run: {listed}. "
-                "A plugin can add them through the hook `tensorbus_operators`."
-            )
+            raise unknown_operators(self._unknown)
 
     def builder(self, original: ir.Node, block: Block) -> NodeBuilder:
         def add(node: ir.Node) -> Sequence[ir.Value]:
@@ -203,6 +200,7 @@ class ForwardPass:
     def _add(self, node: ir.Node, operator: Operator, block: Block) -> Sequence[ir.Value]:
         """Add a canonical node, unless its results are known or at hand already."""
         fill_defaults(node, canonical_version(node.domain, operator))
+        check_attribute_names(node, operator)
         operation = Operation(node, operator)
         if not _infer(node, operation, block):
             block.nodes.append(node)

@@ -7,8 +7,9 @@ from collections.abc import Sequence
 import onnx
 import onnx_ir as ir
 
-from tensorbus._graph import TensorInfo, info
+from tensorbus._graph import TensorInfo, describe, info
 from tensorbus._simplify.canonical import signature
+from tensorbus.errors import ModelError
 
 
 def standard_function(node: ir.Node, version: int) -> ir.Function | None:
@@ -31,6 +32,8 @@ def standard_function(node: ir.Node, version: int) -> ir.Function | None:
             body = schema.get_function_with_opset_version(_nearest(versions, version))  # type: ignore[attr-defined]
         else:
             return None
+    except onnx.shape_inference.InferenceError as error:
+        raise ModelError(f"{describe(node)}, in opset {version}, cannot be read: {error}") from None
     except (RuntimeError, ValueError, IndexError):  # how its builders decline
         return None
     proto = onnx.FunctionProto.FromString(body)

@@ -8,6 +8,7 @@ from typing import Literal
 import onnx_ir as ir
 
 from tensorbus._graph import UNKNOWN, Dim, Symbol, TensorInfo, info, op_name, set_info
+from tensorbus._graph.info import MAP_DENOTATION
 from tensorbus._ops import Operation, Operators, reference_operator
 
 
@@ -50,8 +51,10 @@ def fill_in_type(value: ir.Value, source: ir.Value) -> None:
 def _declared_type(value: ir.Value) -> TensorInfo:
     if value.type is None:
         return UNKNOWN
-    kind: Literal["tensor", "sequence", "optional"] = "tensor"
-    if isinstance(value.type, ir.SequenceType):
+    kind: Literal["tensor", "sequence", "optional", "map"] = "tensor"
+    if value.type.denotation == MAP_DENOTATION:
+        kind = "map"
+    elif isinstance(value.type, ir.SequenceType):
         kind = "sequence"
     elif isinstance(value.type, ir.OptionalType):
         kind = "optional"

@@ -81,7 +81,12 @@ def in_order(specs: Sequence[TensorSpec], inputs: object) -> list[Any]:
 def fitted(spec: TensorSpec, value: Any, role: str = "input") -> Any:
     """The value as `spec` wants it, converted where the kind of number is the same and it fits."""
     label = f"{role} {spec.name!r}"
-    if spec.kind == "map" or (spec.kind == "optional" and value is None):
+    if spec.kind == "map":
+        row = value[0] if isinstance(value, list | np.ndarray) and np.shape(value) == (1,) else value
+        if not isinstance(row, Mapping):
+            raise InputError(f"{label}: expected one dict, but got {type(value).__name__}")
+        return row
+    if spec.kind == "optional" and value is None:
         return value
     if spec.kind == "sequence" or (spec.kind == "optional" and isinstance(value, list)):
         if not isinstance(value, list | tuple):

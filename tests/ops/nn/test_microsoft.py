@@ -3,6 +3,7 @@ import numpy as np
 import onnx
 import pytest
 
+import tensorbus
 from tests.helpers import assert_outputs_match, onnxruntime_outputs
 from tests.ops.nn import harness
 from tests.ops.nn.harness import Fixed, Random
@@ -140,3 +141,73 @@ def test_qlinear_operators(dtype):
         )
         model.graph.node[0].attribute.append(onnx.helper.make_attribute("opset", opset))
         assert_outputs_match(harness.interpret(model, feed), onnxruntime_outputs(model, feed))
+
+
+@pytest.mark.parametrize("form", ["float zero points", "groups"])
+def test_matmul_n_bits_as_hqq_and_gptq_write_it(form):
+    random = Random()
+    weights = (Fixed(random.bytes(np.uint8, 5, 3, 8)), Fixed(random.positive(15) / 16))
+    rest = [Fixed(8 + random(15))]
+    if form == "groups":
+        rest = [None, Fixed(random.ints(0, 2, 48), np.int32)]
+    check("MatMulNBits", random(2, 48), *weights, *rest, K=48, N=5, bits=4, block_size=16)
+
+
+@pytest.mark.parametrize("quant_type", [0, 1])
+@pytest.mark.parametrize(("depth", "block_size"), [(128, 64), (37, 16)])
+def test_matmul_bnb4(quant_type, depth, block_size):
+    random, count = Random(), depth * 5
+    weights = Fixed(random.bytes(np.uint8, -(-count // 2))), Fixed(random.positive(-(-count // block_size)))
+    given = {"K": depth, "N": 5, "block_size": block_size, "quant_type": quant_type}
+    check("MatMulBnb4", random(2, 3, depth), *weights, **given)
+
+
+@pytest.mark.parametrize("per_channel", [False, True])
+@pytest.mark.parametrize("direction", ["forward", "bidirectional"])
+@pytest.mark.parametrize("weight_type", ["QInt8", "QUInt8"])
+def test_a_dynamically_quantized_lstm_runs_natively(tmp_path, per_channel, direction, weight_type):
+    from onnxruntime import quantization
+
+    random, count = Random(), 1 + (direction != "forward")
+    weights = [Fixed(random(count, *shape) * 0.3) for shape in ((64, 12), (64, 16), (128,))]
+    inputs = (random(9, 2, 12), *weights, None, random(count, 2, 16) / 2, random(count, 2, 16))
+    plain, feed = harness.node_model(
+        "LSTM", *inputs, outputs=3, opset=17, hidden_size=16, direction=direction
+    )
+    path, kind = tmp_path / "small.onnx", getattr(quantization.QuantType, weight_type)
+    quantization.quantize_dynamic(plain, path, per_channel=per_channel, reduce_range=True, weight_type=kind)
+    assert "DynamicQuantizeLSTM" in {node.op_type for node in onnx.load(path).graph.node}
+    with tensorbus.load(path) as model:
+        assert {record.kernel for record in model.placement} == {"jit"}
+        # ONNX Runtime also rounds the inputs and the state to 8 bits.
+        assert_outputs_match(model.run(feed), onnxruntime_outputs(path, feed), atol=3e-2)
+
+
+def test_quantized_operators_of_saved_optimised_models():
+    random, ranked = Random(), ("static", "dynamic")
+    x, y = (
+        (random.bytes(np.uint8, 2, 5, 5, 4), random.positive() / 50, np.uint8(zero)) for zero in (100, 90)
+    )
+    result = (np.float32(0.31), np.uint8(120))
+    check("QLinearWhere", random(2, 5, 5, 4) > 0, *x, *y, *result)
+    check("NhwcMaxPool", x[0], kernel_shape=[2, 3], pads=[1, 0, 0, 1], levels=ranked)
+    weights = (Fixed(random.bytes(np.uint8, 3, 4, 2, 2)), np.float32(0.01), np.uint8(128))
+    check("QLinearConv", *x, *weights, *result, channels_last=1, auto_pad="SAME_UPPER", levels=ranked)
+    check("MatMulInteger16", random.bytes(np.int16, 2, 3) // 9, random.bytes(np.int16, 3, 4))
+
+
+def test_plain_operators():
+    random, ranked = Random(), ("static", "dynamic")
+    x = random(2, 3, 4, 4)
+    check("Inverse", x + 4 * np.eye(4, dtype=np.float32))
+    check("Trilu", x, np.array(1), upper=0)
+    check("GatherND", x, np.array([[1, 2], [0, 0]]))
+    check("GridSample", x, random(2, 3, 3, 2), padding_mode="border")
+    check("ExpandDims", x, np.int32(-2))
+    check("Range", np.float32(1), np.float32(4.5))
+    check("Unique", np.float32([2, 1, 1, 3, 2]), outputs=3)
+    check("UnfoldTensor", x, dim=2, size=2, step=2, levels=ranked)
+    check("TransposeMatMul", x, x, transA=1, alpha=0.5)
+    check("Pad", x, np.array([0, 0, 1, 0, 0, 1, 0, 2]), np.float32([3]))
+    for pads in (np.array([1, 0, 1, 2]), Fixed([1, 0, 1, 2])):
+        check("ConvTransposeWithDynamicPads", x, Fixed(random(3, 2, 3, 3)), pads, strides=[2, 2])

@@ -9,9 +9,11 @@ import numpy as np
 import onnx
 from onnx import numpy_helper
 
+from tensorbus._graph.info import MAP_DENOTATION
+
 
 def adapted(model: onnx.ModelProto) -> onnx.ModelProto:
-    """The model itself, or a copy whose sparse constants are dense and whose maps are untyped."""
+    """The model itself, or a copy whose sparse constants are dense and whose maps are marked tensors."""
     if not any(_needs_adapting(graph) for graph in _graphs(model.graph)):
         return model
     copy = onnx.ModelProto()
@@ -23,7 +25,14 @@ def adapted(model: onnx.ModelProto) -> onnx.ModelProto:
             name = attribute.name.removeprefix("sparse_")
             attribute.CopyFrom(onnx.helper.make_attribute(name, _dense(attribute.sparse_tensor)))
         for value in _maps(graph):
-            value.ClearField("type")
+            if value.type.HasField("map_type"):
+                element = value.type.map_type.value_type.tensor_type.elem_type
+                value.type.CopyFrom(
+                    onnx.helper.make_tensor_type_proto(element or onnx.TensorProto.FLOAT, None)
+                )
+                value.type.denotation = MAP_DENOTATION
+            else:
+                value.ClearField("type")
     return copy
 
 

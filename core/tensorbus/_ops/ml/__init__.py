@@ -1,5 +1,5 @@
 """The operators of `ai.onnx.ml`, in which classical models and their pipelines are exported."""
 
-from tensorbus._ops.ml import features, linear, svm, trees
+from tensorbus._ops.ml import features, linear, maps, svm, trees
 
-OPERATORS = [*features.OPERATORS, *linear.OPERATORS, *svm.OPERATORS, *trees.OPERATORS]
+OPERATORS = [*features.OPERATORS, *linear.OPERATORS, *maps.OPERATORS, *svm.OPERATORS, *trees.OPERATORS]

@@ -86,7 +86,7 @@ def _extractor_rule(x: TensorInfo, indices: TensorInfo) -> TensorInfo:
 
 def _vectorizer_rule(*inputs: TensorInfo, inputdimensions: Sequence[int]) -> TensorInfo:
     same_dim(len(inputs), len(inputdimensions), "the numbers of inputs and of inputdimensions")
-    batch, *others = map(batch_size, inputs)
+    batch, *others = (x.shape[0] if x.shape and len(x.shape) > 2 else batch_size(x) for x in inputs)
     for other in others:
         batch = same_dim(batch, other, "the batch sizes")
     return TensorInfo(FLOAT32, (batch, sum(inputdimensions)))
@@ -95,7 +95,8 @@ def _vectorizer_rule(*inputs: TensorInfo, inputdimensions: Sequence[int]) -> Ten
 def _vectorizer(*inputs: Array, inputdimensions: Sequence[int]) -> Array:
     parts = []
     for x, width in zip(inputs, inputdimensions, strict=True):
-        kept = np.atleast_2d(x)[:, :width].astype(FLOAT32)
+        rows = np.atleast_2d(x)
+        kept = rows.reshape(len(rows), math.prod(rows.shape[1:]))[:, :width].astype(FLOAT32)
         parts.append(np.pad(kept, [(0, 0), (0, width - kept.shape[1])]))
     return np.hstack(parts)
 

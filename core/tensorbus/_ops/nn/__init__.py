@@ -20,6 +20,7 @@ _FAMILIES = (
     "quantization",
     "recurrent",
     "resize",
+    "roi_pooling",
     "signal",
     "softmax",
 )

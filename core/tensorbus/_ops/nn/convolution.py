@@ -106,7 +106,7 @@ def convolve(x: Array, w: Array, attributes: Mapping[str, Any]) -> Array:
 def fold(patches: Array, window: Window, positions: Sequence[int], sizes: Sequence[int]) -> Array:
     """Add up overlapping patches [N, C, taps, *positions] into an image [N, C, *sizes]."""
     axes = zip(positions, window.strides, window.extents, window.begin, sizes, strict=True)
-    grown = [max(count * stride + extent, begin + size) for count, stride, extent, begin, size in axes]
+    grown = [max((n - 1) * stride + extent, begin + size) for n, stride, extent, begin, size in axes]
     image = np.zeros((*patches.shape[:2], *grown), patches.dtype)
     for tap, index in enumerate(taps(window, positions)):
         image[index] += patches[:, :, tap]

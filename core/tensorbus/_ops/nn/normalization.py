@@ -15,11 +15,11 @@ from tensorbus._ops.nn.common import (
     check_choice,
     check_min_rank,
     check_shape,
-    has_output,
     inputs_of,
     per_channel,
     shared_type,
 )
+from tensorbus._ops.nn.lowering import settings
 from tensorbus._ops.shapes import check_broadcasts_to, check_type, int_array, normalize_axes, normalize_axis
 
 
@@ -95,8 +95,6 @@ def _upgrade_batch(builder: Builder, node: ir.Node, opset: int) -> Sequence[ir.V
     given = attributes(node)
     if opset >= 14 or (len(node.outputs) == 1 and "spatial" not in given):
         return None
-    if has_output(node, 3) or has_output(node, 4):
-        raise ValueError("the saved mean and variance of a training run are not supported")
     x, *parameters = inputs_of(node, 5)
     training = len(node.outputs) > 1 and any(value.name for value in node.outputs[1:])
     spatial = given.pop("spatial", 1)
@@ -248,6 +246,18 @@ def _mean_variance(x: Array, *, axes: Sequence[int] = (0, 2, 3), epsilon: float 
     return result.astype(x.dtype, copy=False)
 
 
+def _upgrade_mean_variance(builder: Builder, node: ir.Node, opset: int) -> ir.Value | None:
+    """Before opset 9, MeanVarianceNormalization had two switches in place of `axes`."""
+    if opset >= 9:
+        return None
+    given = settings(node, across_channels=0, normalize_variance=1)
+    (x,) = inputs_of(node, 1, 1)
+    axes = (0, 1, 2, 3) if given["across_channels"] else (0, 2, 3)
+    if given["normalize_variance"]:
+        return builder.op(node.op_type, x, axes=axes)
+    return builder.op("Sub", x, builder.op("ReduceMean", x, int_array(axes)))
+
+
 def _infer_lrn(x: TensorInfo, *, size: int, **_: float) -> TensorInfo:
     _channels(x)
     if size < 1:
@@ -273,6 +283,12 @@ OPERATORS = [
     Operator("GroupNormalization", _infer_group, _group, upgrade=_upgrade_group),
     Operator("InstanceNormalization", _infer_instance, _instance),
     Operator("LpNormalization", _infer_lp, _lp),
-    Operator("MeanVarianceNormalization", _infer_mean_variance, _mean_variance, version=29),
+    Operator(
+        "MeanVarianceNormalization",
+        _infer_mean_variance,
+        _mean_variance,
+        version=29,
+        upgrade=_upgrade_mean_variance,
+    ),
     Operator("LRN", _infer_lrn, _lrn),
 ]

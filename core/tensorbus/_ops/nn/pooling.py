@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import math
 from collections.abc import Mapping
 from typing import Any
@@ -66,21 +65,10 @@ def _max_pool(x: Array, *, outputs: int = 1, storage_order: int = 0, **attribute
     return best.astype(x.dtype, copy=False), indices
 
 
-def _taps_counted(window: Window, with_padding: bool) -> Any:
-    """How many taps of each window count. What `ceil_mode` adds past the padding never does."""
-    counts = []
-    for axis, (size, begin, end) in enumerate(zip(window.input, window.begin, window.end, strict=True)):
-        starts = np.arange(window.output[axis])[:, None] * window.strides[axis] - begin
-        positions = starts + np.arange(window.kernel[axis]) * window.dilations[axis]
-        low, high = (-begin, size + end) if with_padding else (0, size)
-        counts.append(((positions >= low) & (positions < high)).sum(axis=1))
-    return np.maximum(functools.reduce(np.multiply.outer, counts), 1)
-
-
 def _average_pool(x: Array, *, count_include_pad: int = 0, **attributes: Any) -> Array:
     window = Window.of(attributes, x.shape)
     total = _reduce_windows(padded(widen(x), window), window, np.add)
-    total /= _taps_counted(window, bool(count_include_pad)).astype(total.dtype)
+    total /= np.maximum(window.taps_counted(bool(count_include_pad)), 1)
     return total.astype(x.dtype, copy=False)
 
 

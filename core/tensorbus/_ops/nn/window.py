@@ -82,6 +82,18 @@ class Window:
         axes = zip(self.output, self.strides, self.extents, self.begin, self.input, strict=True)
         return tuple(max((n - 1) * step + extent - begin - size, 0) for n, step, extent, begin, size in axes)
 
+    def taps_counted(self, with_padding: bool) -> Array:
+        """The divisor of an average at each output position. What `ceil_mode` adds never counts."""
+        counts = np.ones((), np.float32)
+        for axis, (size, begin, end) in enumerate(zip(self.input, self.begin, self.end, strict=True)):
+            starts = np.arange(self.output[axis]) * self.strides[axis] - begin
+            first, last = (
+                (-((starts - border) // self.dilations[axis])).clip(0, self.kernel[axis])
+                for border in ((-begin, size + end) if with_padding else (0, size))
+            )
+            counts = np.multiply.outer(counts, (last - first).astype(np.float32))
+        return counts
+
 
 def _ints(attributes: Mapping[str, Any], name: str, count: int, least: int) -> tuple[int, ...]:
     values = tuple(attributes.get(name) or (least,) * count)

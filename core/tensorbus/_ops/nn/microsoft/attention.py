@@ -62,7 +62,7 @@ def _masked_attention(
     added: ir.Value | None,
     given: Mapping[str, Any],
 ) -> list[ir.Value]:
-    """The output, and all the keys and values so far."""
+    """The output, all the keys and values so far, and the scores."""
     query, key, value = heads
     if past:
         key, value = (
@@ -73,13 +73,17 @@ def _masked_attention(
     causal = []
     if given["unidirectional"]:
         positions = query_positions(graph, graph.dim(query, 2), graph.dim(past[0], 2) if past else 0)
+        if (info(heads[1]).shape or ())[2:3] != (info(query).shape or ())[2:3]:
+            # ONNX Runtime hides nothing from the last query, even where there are more keys than queries.
+            is_last = graph.op("Equal", positions, graph.slice(positions, 0, -1, np.iinfo(INT64).max))
+            positions = graph.op("Where", is_last, graph.vector(keys), positions)
         causal = visible(graph, positions, keys, -1, 0)
     terms = (
         mask_bias(graph, padding, given["mask_filter_value"], query),
         mask_bias(graph, causal, -np.inf, query),
     )
     steps = attend(graph, query, key, value, total_bias(graph, *terms, added), given["scale"] or None)
-    return [merge_heads(graph, steps.output), key, value]
+    return [merge_heads(graph, steps.output), key, value, steps.biased]
 
 
 def _self_attention(
@@ -94,7 +98,7 @@ def _self_attention(
     """The forms that stack keys and values in one cache, [2, batch, heads, time, size]."""
     heads = [split_heads(graph, x, given["num_heads"]) for x in projected]
     cached = [] if past is None else [graph.op("Gather", past, int_array(index)) for index in range(2)]
-    output, *present = _masked_attention(graph, heads, cached, mask, added, given)
+    output, *present, _ = _masked_attention(graph, heads, cached, mask, added, given)
     if not has_output(node, 1):
         return [output]
     return [output, graph.op("Concat", *(graph.unsqueeze(x, 0) for x in present), axis=0)]
@@ -144,68 +148,6 @@ def _multi_head_attention(builder: Builder, node: ir.Node, opset: int) -> list[i
     )
 
 
-def _group_query_attention(builder: Builder, node: ir.Node, opset: int) -> list[ir.Value]:
-    graph = Lowering(builder)
-    given = settings(
-        node,
-        {
-            "causal": 1,
-            "qk_output": 0,
-            "sliding_window_cache": 0,
-            "k_quant_type": "NONE",
-            "v_quant_type": "NONE",
-        },
-        num_heads=...,
-        kv_num_heads=...,
-        scale=0.0,
-        softcap=0.0,
-        local_window_size=-1,
-        do_rotary=0,
-        rotary_interleaved=0,
-        smooth_softmax=0,
-    )
-    query, key, value, past_key, past_value, last, total, cos, sin, ids, added, sink = inputs_of(node, 12, 1)
-    if last is None or total is None:
-        raise ValueError("seqlens_k and total_sequence_length are needed")
-    counts = (given["num_heads"], given["kv_num_heads"], given["kv_num_heads"])
-    if key is None:
-        query, key, value = _thirds(graph, split_heads(graph, query, sum(counts)), 1, counts)
-    else:
-        query, key, value = (
-            split_heads(graph, x, n) for x, n in zip((query, key, value), counts, strict=True)
-        )
-    queries = graph.dim(query, 2)
-    # `last` is the position of each sequence's last token. A first prompt may be padded beyond it.
-    lengths = graph.op("Add", graph.reshape(graph.cast(last, INT64), -1), int_array(1))
-    starts = graph.op("Max", graph.op("Sub", lengths, graph.vector(queries)), int_array(0))
-    if given["do_rotary"]:
-        if ids is None:
-            ids = graph.op("Add", graph.unsqueeze(starts, 1), graph.count(queries))
-        width = graph.size("Mul", graph.dim(cos, 1), 2)
-        query, key = (
-            rotary_embedding(graph, x, (cos, sin), ids, 0, width, given["rotary_interleaved"])
-            for x in (query, key)
-        )
-    if past_key is not None:
-        # The cache either grows with each step, or is a buffer with room to spare.
-        room = graph.size("Max", graph.reshape(graph.cast(total, INT64), 1), graph.dim(past_key, 2))
-        key, value = (
-            graph.op("TensorScatter", graph.pad_end(old, 2, room), new, starts, axis=2)
-            for old, new in ((past_key, key), (past_value, value))
-        )
-    keys, window = graph.dim(key, 2), given["local_window_size"]
-    positions = query_positions(graph, queries, graph.unsqueeze(starts, 1, 2, 3))
-    positions = graph.op("Min", positions, graph.unsqueeze(graph.op("Sub", lengths, int_array(1)), 1, 2, 3))
-    hidden = mask_bias(
-        graph, visible(graph, positions, keys, window - 1 if window > 0 else -1, 0), -np.inf, query
-    )
-    bias = total_bias(graph, hidden, None if added is None else graph.pad_end(added, 3, keys))
-    if sink is None and given["smooth_softmax"] == 1:
-        sink = graph.op("Identity", graph.scalar(0, query))
-    steps = attend(graph, query, key, value, bias, given["scale"] or None, given["softcap"], sink=sink)
-    return [merge_heads(graph, steps.output), key, value]
-
-
 def _rotary_embedding(builder: Builder, node: ir.Node, opset: int) -> ir.Value:
     graph = Lowering(builder)
     given = settings(
@@ -223,10 +165,49 @@ def _rotary_embedding(builder: Builder, node: ir.Node, opset: int) -> ir.Value:
     return rotary_embedding(graph, x, (cos, sin), positions, heads, width, given["interleaved"])
 
 
+def _multimodal_rotary_embedding(builder: Builder, node: ir.Node, opset: int) -> ir.Value:
+    """Each frequency takes its position from one of three streams: time, height or width."""
+    graph = Lowering(builder)
+    given = settings(
+        node,
+        {"is_packed_batching": 0},
+        mrope_section=...,
+        mrope_layout=0,
+        scale=1.0,
+        num_heads=0,
+        rotary_embedding_dim=0,
+        interleaved=0,
+    )
+    x, positions, *caches = inputs_of(node, 4, 4)
+    sections = given["mrope_section"]
+    check_choice(given["mrope_layout"], (0, 1), "mrope_layout")
+    if len(sections) != 3 or min(sections) < 0:
+        raise ValueError(f"mrope_section needs three sizes, not {list(sections)}")
+    half = sum(sections)
+    frequencies = graph.count(half)
+    if given["mrope_layout"]:
+        stream = graph.op("Mod", frequencies, int_array(3))
+        reach = graph.op("Gather", 3 * int_array(sections), stream)
+        stream = graph.op("Where", graph.op("Less", frequencies, reach), stream, int_array(0))
+    else:
+        later = (graph.op("GreaterOrEqual", frequencies, int_array(sum(sections[:n]))) for n in (1, 2))
+        stream = graph.plus(*(graph.cast(flags, INT64) for flags in later))
+    rows = graph.op("Transpose", graph.op("Gather", positions, stream), perm=(1, 2, 0))
+    tables = []
+    for cache in caches:
+        picked = graph.op("GatherElements", cache, graph.reshape(rows, -1, half))
+        picked = graph.reshape(picked, graph.dim(rows, 0), graph.dim(rows, 1), half)
+        tables.append(graph.scaled(picked, given["scale"]))
+    heads: Size = 0
+    if info(x).rank != 4:
+        heads = given["num_heads"] or graph.size("Div", graph.dim(x, 2), 2 * half)
+    return rotary_embedding(graph, x, tables, None, heads, 2 * half, given["interleaved"])
+
+
 LOWERINGS: dict[str, Upgrade] = {
     "Attention": _attention,
     "QAttention": _quantized_attention,
     "MultiHeadAttention": _multi_head_attention,
-    "GroupQueryAttention": _group_query_attention,
     "RotaryEmbedding": _rotary_embedding,
+    "MRotaryEmbedding": _multimodal_rotary_embedding,
 }

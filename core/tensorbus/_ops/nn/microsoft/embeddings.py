@@ -12,7 +12,7 @@ from tensorbus._graph import info
 from tensorbus._ops.definition import Builder, Upgrade
 from tensorbus._ops.nn.common import inputs_of
 from tensorbus._ops.nn.lowering import Lowering, settings
-from tensorbus._ops.nn.microsoft.quantized import unpack
+from tensorbus._ops.nn.microsoft.packed_weights import unpack
 from tensorbus._ops.shapes import int_array
 
 

@@ -93,6 +93,7 @@ LOWERINGS: dict[str, Upgrade] = {
     "SkipLayerNormalization": partial(_skip_normalization, "LayerNormalization"),
     "SkipSimplifiedLayerNormalization": partial(_skip_normalization, "RMSNormalization"),
     "FusedMatMul": _fused_matmul,
+    "TransposeMatMul": _fused_matmul,
     "FusedGemm": _fused_gemm,
     "FusedConv": _fused_conv,
 }

@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
 import numpy as np
 import onnx_ir as ir
 
-from tensorbus._graph import Array, attributes, constant, info
+from tensorbus._graph import attributes, info
 from tensorbus._ops.definition import Builder, Upgrade
 from tensorbus._ops.dtypes import FLOAT32, to_code
-from tensorbus._ops.nn.common import check_choice, inputs_of
+from tensorbus._ops.nn.common import inputs_of
 from tensorbus._ops.nn.convolution import spelt_out
-from tensorbus._ops.nn.lowering import Lowering, refuse, settings
+from tensorbus._ops.nn.lowering import Lowering, settings
 from tensorbus._ops.nn.softmax import on_trailing_axes
 
 
@@ -29,6 +30,14 @@ def _quantize_like(
     return builder.op("QuantizeLinear", real, scale, zero, output_dtype=stated)
 
 
+def _channels_first(builder: Builder, x: ir.Value) -> tuple[ir.Value, tuple[int, ...]]:
+    """A channels-last tensor in ONNX's order, and the permutation that leads back."""
+    rank = info(x).rank
+    if rank is None:
+        raise ValueError("channels_last needs an input of known rank")
+    return builder.op("Transpose", x, perm=(0, rank - 1, *range(1, rank - 1))), (0, *range(2, rank), 1)
+
+
 def _through_floats(operands: int, builder: Builder, node: ir.Node, opset: int) -> ir.Value:
     """QLinearX is X between a DequantizeLinear for each operand and a QuantizeLinear."""
     operator, given = node.op_type.removeprefix("QLinear"), attributes(node)
@@ -36,11 +45,7 @@ def _through_floats(operands: int, builder: Builder, node: ir.Node, opset: int) 
     reals = [builder.op("DequantizeLinear", *sources[3 * i : 3 * i + 3]) for i in range(operands)]
     order = None
     if given.pop("channels_last", 0):
-        rank = info(reals[0]).rank
-        if rank is None:
-            raise ValueError("channels_last needs an input of known rank")
-        order = (0, *range(2, rank), 1)
-        reals = [builder.op("Transpose", reals[0], perm=(0, rank - 1, *range(1, rank - 1)))]
+        reals[0], order = _channels_first(builder, reals[0])
     if operator == "AveragePool":
         given = spelt_out(given, info(reals[0]).shape, None)
     if operator == "Softmax" and given.pop("opset", 13) < 13:
@@ -87,34 +92,49 @@ def _gemm(builder: Builder, node: ir.Node, opset: int) -> ir.Value:
     return real if scale is None else _quantize_like(builder, real, scale, zero, a)
 
 
-def unpack(packed: ir.Value, rows: int, count: int, bits: int, what: str) -> Array:
-    """The first `count` fields of each row of a constant, low bits first, with a byte for each."""
-    check_choice(bits, (2, 4, 8), "bits")
-    data = constant(packed)
-    if data is None or data.dtype != np.uint8:
-        raise ValueError(f"{what} must be a constant of uint8")
-    if not rows or data.size % rows or data.size // rows * 8 < count * bits:
-        raise ValueError(f"{what} does not hold {rows} rows of {count} values")
-    if bits < 8:
-        data = np.stack([(data >> shift) & (1 << bits) - 1 for shift in range(0, 8, bits)], axis=-1)
-    return data.reshape(rows, -1)[:, :count]
+def _where(builder: Builder, node: ir.Node, opset: int) -> ir.Value:
+    settings(node)
+    condition, *sources, scale, zero = inputs_of(node, 9, 9)
+    reals = [builder.op("DequantizeLinear", *sources[start : start + 3]) for start in (0, 3)]
+    return builder.op("QuantizeLinear", builder.op("Where", condition, *reals), scale, zero)
 
 
-def _matmul_n_bits(builder: Builder, node: ir.Node, opset: int) -> ir.Value:
+def _matmul_16(builder: Builder, node: ir.Node, opset: int) -> ir.Value:
+    settings(node)
+    graph, operands = Lowering(builder), inputs_of(node, 2, 2)
+    dtype = np.uint32 if all(info(x).dtype == np.uint16 for x in operands) else np.int32
+    return graph.op("MatMul", *(graph.cast(x, dtype) for x in operands))
+
+
+def _window_operator(builder: Builder, node: ir.Node, opset: int) -> ir.Value:
+    """NhwcMaxPool, and a QLinearConv that may have its channels last."""
+    given, is_pool = attributes(node), node.op_type == "NhwcMaxPool"
+    x, *rest = inputs_of(node, 1, 1) if is_pool else inputs_of(node, 9, 8)
+    x, order = _channels_first(builder, x) if given.pop("channels_last", is_pool) else (x, None)
+    given = spelt_out(given, info(x).shape, None if is_pool else info(rest[2]).shape or ())
+    result = builder.op("MaxPool" if is_pool else "QLinearConv", x, *rest, **given)
+    return result if order is None else builder.op("Transpose", result, perm=order)
+
+
+def _dequantized_gates(graph: Lowering, steps: ir.Value, scale: ir.Value, zero: ir.Value) -> ir.Value:
+    """LSTM's weights from [directions, depth, gates], with a scale for each direction or each gate."""
+    depth, steps = graph.dim(steps, 1), graph.op("Transpose", steps, perm=(0, 2, 1))
+    if info(scale).rank != 2:
+        return graph.op("DequantizeLinear", steps, scale, zero, axis=0)
+    if not isinstance(depth, int):
+        raise ValueError("the weights must have a fixed size")
+    scale, zero = graph.unsqueeze(scale, 2), graph.unsqueeze(zero, 2)
+    return graph.op("DequantizeLinear", steps, scale, zero, axis=2, block_size=depth)
+
+
+def _dynamic_lstm(builder: Builder, node: ir.Node, opset: int) -> Sequence[ir.Value]:
+    """The weights keep their rounding. The inputs and the state stay in floating point."""
     graph = Lowering(builder)
-    given = settings(node, {"weight_prepacked": 0}, K=..., N=..., block_size=..., bits=4, accuracy_level=0)
-    a, packed, scales, packed_zeros, groups, bias = inputs_of(node, 6, 3)
-    refuse(g_idx=groups)
-    depth, width, bits, block_size = (given[name] for name in ("K", "N", "bits", "block_size"))
-    blocks = -(-depth // block_size)
-    steps = np.ascontiguousarray(unpack(packed, width, depth, bits, "B").T)
-    if packed_zeros is None:
-        zeros = np.full((blocks, width), 1 << (bits - 1), np.uint8)
-    else:
-        zeros = unpack(packed_zeros, width, blocks, bits, "zero_points").T
-    scales = graph.swap_last_axes(graph.reshape(scales, width, blocks))
-    weights = graph.op("DequantizeLinear", steps, scales, zeros, axis=0, block_size=block_size)
-    return graph.plus(graph.op("MatMul", a, weights), bias)
+    x, w, r, *rest, w_scale, w_zero, r_scale, r_zero = inputs_of(node, 12, 3)
+    if None in (w_scale, w_zero, r_scale, r_zero):
+        raise ValueError("both weights need a scale and a zero point")
+    weights = _dequantized_gates(graph, w, w_scale, w_zero), _dequantized_gates(graph, r, r_scale, r_zero)
+    return graph.ops("LSTM", len(node.outputs), x, *weights, *rest, **attributes(node))
 
 
 _UNARY = ("Sigmoid", "LeakyRelu", "Softmax", "AveragePool", "GlobalAveragePool")
@@ -128,5 +148,9 @@ LOWERINGS: dict[str, Upgrade] = {
     "MatMulIntegerToFloat": _matmul_to_float,
     "DynamicQuantizeMatMul": _dynamic_matmul,
     "QGemm": _gemm,
-    "MatMulNBits": _matmul_n_bits,
+    "QLinearWhere": _where,
+    "QLinearConv": _window_operator,
+    "NhwcMaxPool": _window_operator,
+    "MatMulInteger16": _matmul_16,
+    "DynamicQuantizeLSTM": _dynamic_lstm,
 }

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Iterator
 
 import numpy as np
@@ -58,15 +57,7 @@ def _taps_counted(source: Tensor, node: Node) -> Tensor:
     given, shape = attributes(node), shape_of(node.outputs[0])[2:]
 
     def counts(binding: Binding) -> Array:
-        window = Window.of(given, source.sizes(binding))
-        along = []
-        for axis, size in enumerate(window.input):
-            begin = window.begin[axis]
-            low, high = (-begin, size + window.end[axis]) if given.get("count_include_pad") else (0, size)
-            starts = np.arange(window.output[axis])[:, None] * window.strides[axis] - begin
-            positions = starts + np.arange(window.kernel[axis]) * window.dilations[axis]
-            along.append(((positions >= low) & (positions < high)).sum(axis=1))
-        return np.asarray(functools.reduce(np.multiply.outer, along), FLOAT32)
+        return Window.of(given, source.sizes(binding)).taps_counted(bool(given.get("count_include_pad")))
 
     def sizes(binding: Binding) -> tuple[int, ...]:
         return binding.shape(node.outputs[0])[2:]
