@@ -84,6 +84,14 @@ def explanation_parts(explanation: Explanation, in_full: bool) -> Iterator[Rende
         )
         yield from rest(refusals, _MOST_REASONS, "reason")
 
+    if splits := explanation.groups("part_of"):
+        yield ""
+        yield text("Split into parts", "bold")
+        yield table(
+            (share, "nodes", "operator", "run on", "parts"), map(_split_row, first(splits, _MOST_REASONS))
+        )
+        yield from rest(splits, _MOST_REASONS, "operator")
+
     device_of = {record.subgraph: record.device for record in placement}
     regions = [
         (subgraph, device_of.get(subgraph, ""), region.name, region.offset, region.nbytes)
@@ -144,6 +152,10 @@ def _stage_rows(
         for name, body in stage.bodies.items():
             yield text(f"{indent}  {name}", "dim"), "", "", "", "", "", "" if body else "no work"
             yield from _stage_rows(explanation, body, depth + 1)
+
+
+def _split_row(group: NodeGroup) -> tuple[object, ...]:
+    return f"{group.share:.1%}", group.sources, group.key, ", ".join(group.devices), counts(group.ops)
 
 
 def _refusal_row(group: NodeGroup) -> tuple[object, ...]:

@@ -100,6 +100,8 @@ class Device(ABC):
             holds only what the session allocates. For a chip that shares the host's memory.
         static_shapes: compile once for each set of input shapes, with every shape known and every
             parameter a constant.
+        takes_parts: a node that the device refuses is offered to it again as simpler operators, and is
+            split if it takes them all. `claim` is then also called with parts that may never be compiled.
         concurrency: how many launches may run at once, or None for any number. With 1, the core never
             makes two calls of any kind at once.
     """
@@ -111,6 +113,7 @@ class Device(ABC):
     memory: Memory | None = None
     reads_host_memory: bool = False
     static_shapes: bool = False
+    takes_parts: bool = True
     concurrency: int | None = 1
 
     def open(self, session: Session) -> None:  # noqa: B027

@@ -42,6 +42,9 @@ class Host(ABC):
 
         The whole model runs on the host, once for each calibration, with its state carried from sample to
         sample. Constants, and tensors in a branch that no sample takes, are not listed.
+
+        The values between an operator's parts join the mapping once those are offered, so keep the
+        mapping itself and no copy of it.
         """
 
 

@@ -17,7 +17,7 @@ from tensorbus._executor.known_subgraph import CallNode
 from tensorbus._executor.program import Instruction, Program, ShapeValues
 from tensorbus._executor.shape_binding import ShapeBinder
 from tensorbus._graph import Subgraph, is_constant, origins_of
-from tensorbus._placement import Candidate, Flow, Placement, Reasons, Role, Stage, bar, place
+from tensorbus._placement import Candidate, Flow, Placement, Reasons, Role, Splitter, Stage, place
 from tensorbus.errors import FallbackWarning, name_list
 
 
@@ -28,10 +28,13 @@ class ProgramBuilder:
         calls: every call node that is in use.
     """
 
-    def __init__(self, sessions: Sequence[DeviceSession], min_nodes: int = 1) -> None:
+    def __init__(
+        self, sessions: Sequence[DeviceSession], min_nodes: int = 1, splitter: Splitter | None = None
+    ) -> None:
         self.calls: weakref.WeakValueDictionary[str, CallNode] = weakref.WeakValueDictionary()
         self._sessions = {session.device_name: session for session in sessions}
-        self._candidates = [Candidate(session, session.claim) for session in sessions]
+        self._candidates = [Candidate(each, each.claim, each.device.takes_parts) for each in sessions]
+        self._splitter = splitter
         self._min_nodes = min_nodes
         self._numbers = itertools.count()
 
@@ -48,7 +51,8 @@ class ProgramBuilder:
 
     def build(self, flow: Flow, barred: Reasons, invariant: Collection[ir.Value] = ()) -> Program:
         """`invariant` are the inputs that are the same in each trip of an enclosing loop."""
-        placement = place(flow, self._candidates, barred, self._min_nodes)
+        placement = place(flow, self._candidates, barred, self._min_nodes, self._splitter)
+        flow, barred, invariant = placement.placed(barred, invariant)
         instructions: list[Instruction | tuple[Stage, ShapeBinder]] = []
 
         for stage in placement.stages:
@@ -117,7 +121,7 @@ class ProgramBuilder:
             known=known,
         )
         shape_outputs = [value for value in made if value in read and value not in outputs]
-        replace = functools.partial(self._replace, flow, placement.barred)
+        replace = functools.partial(self._replace, placement)
         assert stage.device is not None
         session = self._sessions[stage.device]
         call = CallNode(subgraph, binder, shape_outputs, session, placement.reasons, replace)
@@ -125,13 +129,12 @@ class ProgramBuilder:
         call.load()
         return call
 
-    def _replace(self, flow: Flow, barred: Reasons, call: CallNode, refusal: Refusal) -> Program:
+    def _replace(self, placement: Placement, call: CallNode, refusal: Refusal) -> Program:
         claims = call.subgraph.claims
         named = [claim for claim in claims if any(node.name in refusal.node_names for node in claim.nodes)]
-        refused = [node for claim in named or claims for node in claim.nodes]
-        barred = bar(barred, [(node, call.session.device_name, str(refusal)) for node in refused])
-        part = Flow(call.binder.nodes, call.binder.roots, call.outputs, flow.operators, flow.keyed)
-        program = self.build(part, barred)
+        refused = placement.to_blame([node for claim in named or claims for node in claim.nodes])
+        piece = placement.spliced.unsplit(call.binder.nodes, call.binder.roots, call.outputs)
+        program = self.build(piece, placement.barring(refused, call.session.device_name, str(refusal)))
         call.session.warn(f"{refusal}; {name_list(origins_of(refused))} will run elsewhere", FallbackWarning)
         return program
 

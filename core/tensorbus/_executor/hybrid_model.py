@@ -24,7 +24,7 @@ from tensorbus._executor.builder import ProgramBuilder
 from tensorbus._executor.known_subgraph import CallNode
 from tensorbus._executor.program import Program
 from tensorbus._executor.request import RequestContext, drain
-from tensorbus._placement import Flow, Reasons
+from tensorbus._placement import Flow, Reasons, Splitter
 from tensorbus.errors import InvalidParameterError
 
 
@@ -43,6 +43,7 @@ class HybridModel:
         *,
         min_nodes: int = 1,
         barred: Reasons | None = None,
+        splitter: Splitter | None = None,
     ) -> None:
         self.closed = False
         self.name = context.name
@@ -58,7 +59,7 @@ class HybridModel:
         self._after_close: list[Callable[[], None]] = []
         self._all_on_host = True
         self._barred = barred or {}
-        self.builder = ProgramBuilder(list(self.sessions), min_nodes=min_nodes)
+        self.builder = ProgramBuilder(list(self.sessions), min_nodes, splitter)
 
     def build(self, flow: Flow, without: Mapping[str, str] = {}) -> Program:
         """Load a flow, opening the devices as needed. `without` gives the reason for leaving some out."""

@@ -16,7 +16,7 @@ from tensorbus._executor.guarded import guarded_launch
 from tensorbus._executor.program import PLANS_KEPT, BoundedCache, Instruction, Program
 from tensorbus._executor.request import RequestContext
 from tensorbus._executor.shape_binding import BoundShapes, ShapeBinder, specialise
-from tensorbus._graph import Subgraph, TensorInfo, constant, excess, info, op_name, origins, origins_of
+from tensorbus._graph import Subgraph, TensorInfo, constant, excess, info, op_name, origins, origins_of, whole
 from tensorbus._placement import PlacementRecord, Reasons, StageRecord, format_reasons
 from tensorbus.errors import DeviceError, ExecutionError, OutOfMemoryError, PlacementError, ShapeError
 
@@ -174,6 +174,7 @@ class CallNode(Instruction):
                 reason=format_reasons(self._reasons[node]),
                 origins=origins(node),
                 subgraph=name,
+                part_of=found.op if (found := whole(node)) else "",
             )
             for claim in self.subgraph.claims
             for node in claim.nodes

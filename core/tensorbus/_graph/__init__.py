@@ -1,11 +1,13 @@
 """The graph is onnx-ir's. This layer adds what Tensorbus knows about its nodes and values."""
 
 from tensorbus._graph.allocation import excess, tensor_excess
+from tensorbus._graph.export import own_graph
 from tensorbus._graph.info import SMALL, UNKNOWN, Array, Dim, DType, Shape, Symbol, TensorInfo, format_shape
 from tensorbus._graph.mapped import file_bytes, is_mapped, release_pages
 from tensorbus._graph.model_graph import ModelGraph, StateTie
 from tensorbus._graph.nodes import (
     CONTROL_FLOW,
+    Whole,
     attributes,
     bodies,
     captured,
@@ -22,8 +24,10 @@ from tensorbus._graph.nodes import (
     reads,
     set_info,
     set_origins,
+    set_whole,
     to_array,
     to_tensor,
+    whole,
 )
 from tensorbus._graph.patterns import Match, Pattern, match_chain
 from tensorbus._graph.subgraph import Claim, Region, Subgraph
@@ -45,6 +49,7 @@ __all__ = [
     "Subgraph",
     "Symbol",
     "TensorInfo",
+    "Whole",
     "attributes",
     "bodies",
     "captured",
@@ -63,11 +68,14 @@ __all__ = [
     "op_name",
     "origins",
     "origins_of",
+    "own_graph",
     "reads",
     "release_pages",
     "set_info",
     "set_origins",
+    "set_whole",
     "tensor_excess",
     "to_array",
     "to_tensor",
+    "whole",
 ]

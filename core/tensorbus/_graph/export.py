@@ -24,10 +24,7 @@ def export(
         value.name = value.name or f"tensorbus_value_{index}"
     for value in (*inputs, *outputs):
         _declare(copies[value])
-    opsets: dict[str, int] = {}
-    for node in nodes:
-        opsets[node.domain] = max(opsets.get(node.domain, 1), node.version or 1)
-    opsets.setdefault("", _DEFAULT_OPSET)
+    opsets = _opsets(nodes)
     graph = ir.Graph(
         [copies[value] for value in inputs],
         [copies[value] for value in outputs],
@@ -39,6 +36,26 @@ def export(
     imports = [onnx.helper.make_opsetid(domain, version) for domain, version in opsets.items()]
     needed = onnx.helper.find_min_ir_version_for(imports, ignore_unknown=True)
     return ir.Model(graph, ir_version=max(needed, _OLDEST_IR_VERSION), producer_name="tensorbus")
+
+
+def own_graph(
+    name: str, inputs: Sequence[ir.Value], nodes: Sequence[ir.Node], outputs: Sequence[ir.Value]
+) -> ir.Graph:
+    """Give nodes that belong to no graph one of their own, with their constants as its initializers."""
+    graph = ir.Graph(inputs, outputs, nodes=nodes, opset_imports=_opsets(nodes), name=name)
+    for node in graph.all_nodes():
+        for value in filter(None, node.inputs):
+            if is_constant(value) and value.graph is None:
+                graph.initializers.add(value)
+    return graph
+
+
+def _opsets(nodes: Sequence[ir.Node]) -> dict[str, int]:
+    opsets: dict[str, int] = {}
+    for node in nodes:
+        opsets[node.domain] = max(opsets.get(node.domain, 1), node.version or 1)
+    opsets.setdefault("", _DEFAULT_OPSET)
+    return opsets
 
 
 def _declare(value: ir.Value) -> None:

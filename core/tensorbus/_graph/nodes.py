@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
-from typing import Any, cast
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 import onnx_ir as ir
@@ -13,6 +13,7 @@ from tensorbus.errors import ModelError
 
 _INFO = "tensorbus.info"
 _ORIGINS = "tensorbus.origins"
+_WHOLE = "tensorbus.whole"
 
 CONTROL_FLOW = frozenset({"If", "Loop", "Scan"})
 
@@ -116,6 +117,22 @@ def origins_of(nodes: Iterable[ir.Node]) -> tuple[str, ...]:
     return tuple(dict.fromkeys(name for node in nodes for name in origins(node)))
 
 
+class Whole(NamedTuple):
+    """The name and the operator of a node that was split into parts."""
+
+    name: str
+    op: str
+
+
+def whole(node: ir.Node) -> Whole | None:
+    """The node that this one is a part of, or None if it is no part."""
+    return cast("Whole | None", node.meta.get(_WHOLE))
+
+
+def set_whole(node: ir.Node, found: Whole) -> None:
+    node.meta[_WHOLE] = found
+
+
 def bodies(node: ir.Node) -> Iterator[ir.Graph]:
     """The graphs among a node's attributes."""
     for attribute in node.attributes.values():
@@ -144,27 +161,37 @@ def reads(node: ir.Node) -> list[ir.Value]:
     return values
 
 
-def copy_node(node: ir.Node, replaced: dict[ir.Value, ir.Value]) -> ir.Node:
+def copy_node(
+    node: ir.Node, replaced: dict[ir.Value, ir.Value], copy_body: Callable[[ir.Graph], ir.Graph] | None = None
+) -> ir.Node:
     """Copy a node over the values in `replaced`, and enter the copy's outputs there.
 
     A constant that `replaced` lacks gets a value of its own over the same tensor, so the copy never
-    shows among the uses of the original graph. Bodies are shared, not copied.
+    shows among the uses of the original graph. Bodies are shared, unless there is a `copy_body`.
     """
     for value in node.inputs:
         if value is not None and value not in replaced:
             replaced[value] = copy_value(value)
     outputs = [copy_value(value) for value in node.outputs]
     inputs = [None if value is None else replaced[value] for value in node.inputs]
+    given = list(node.attributes.values())
+    if copy_body is not None:
+        given = [
+            ir.AttrGraph(each.name, copy_body(each.value)) if each.type == ir.AttributeType.GRAPH else each
+            for each in given
+        ]
     copy = ir.Node(
         node.domain,
         node.op_type,
         inputs,
-        node.attributes,
+        given,
         outputs=outputs,
         version=node.version,
         name=node.name,
     )
     set_origins(copy, origins(node))
+    if found := whole(node):
+        set_whole(copy, found)
     replaced.update(zip(node.outputs, outputs, strict=True))
     return copy
 

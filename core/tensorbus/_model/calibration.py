@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+import threading
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
 import onnx_ir as ir
@@ -12,35 +13,121 @@ from tensorbus._contract import Calibration, Launch, Session, Task
 from tensorbus._data import Sample, dims_of, filled_batch
 from tensorbus._device import ModelContext
 from tensorbus._executor import HybridModel, Program
-from tensorbus._graph import Array, Subgraph, TensorInfo, info
+from tensorbus._graph import Array, Subgraph, TensorInfo, constant, info, is_constant, op_name
 from tensorbus._observers import ExposingTask
+from tensorbus._ops import Operation, Operators
+from tensorbus._placement import Splitter
+from tensorbus._simplify import Parts
 from tensorbus.errors import InputError, name_list
+
+Range = tuple[float, float]
+
+
+class Ranges(Mapping[str, Range]):
+    """The ranges of a model's tensors, and of those between the parts that are placed or on offer.
+
+    Most devices never ask for the latter, which take another pass over the samples when one does.
+    """
+
+    def __init__(self, calibrate: Callable[[RangeFinder], None], splitter: Splitter | None) -> None:
+        self._calibrate = calibrate
+        self._splitter = splitter
+        self._ranges: dict[str, Range] = {}
+        self._sought: set[str | None] = set()
+        self._offers = -1
+        self._lock = threading.RLock()
+        self._measure(self._unmeasured())
+
+    def __getitem__(self, name: str) -> Range:
+        if name not in self._ranges and name not in self._sought:
+            self._catch_up()
+        return self._ranges[name]
+
+    def __iter__(self) -> Iterator[str]:
+        self._catch_up()
+        return iter(self._ranges)
+
+    def __len__(self) -> int:
+        self._catch_up()
+        return len(self._ranges)
+
+    def _catch_up(self) -> None:
+        with self._lock:
+            if parts := self._unmeasured():
+                self._measure(parts)
+
+    def _unmeasured(self) -> dict[str, list[Parts]]:
+        """All the parts of each node that has new ones, by its name."""
+        found: dict[str, list[Parts]] = {}
+        if self._splitter is not None and self._offers != self._splitter.offers:
+            for name, parts in self._splitter.in_use():
+                found.setdefault(name, []).append(parts)
+        found = {name: each for name, each in found.items() if not self._sought.issuperset(_names(each))}
+        if not found and self._splitter is not None:
+            self._offers = self._splitter.offers
+        return found
+
+    def _measure(self, parts: Mapping[str, Sequence[Parts]]) -> None:
+        finder = RangeFinder(parts, self._splitter.operators if self._splitter else {})
+        self._calibrate(finder)
+        self._ranges = finder.ranges | self._ranges
+        self._sought.update(name for each in parts.values() for name in _names(each))
+
+
+def _names(all_parts: Iterable[Parts]) -> Iterator[str | None]:
+    return (value.name for parts in all_parts for node in parts.nodes for value in node.outputs)
 
 
 class RangeFinder:
-    """Wraps tasks so that the finite values of each float tensor widen its range in `ranges`."""
+    """Wraps tasks so that the finite values of each float tensor widen its range in `ranges`.
 
-    def __init__(self) -> None:
-        self.ranges: dict[str, tuple[float, float]] = {}
+    `parts` are computed too, with NumPy, from the inputs of the nodes whose names they are listed under.
+    """
+
+    def __init__(self, parts: Mapping[str, Sequence[Parts]], operators: Operators) -> None:
+        self.ranges: dict[str, Range] = {}
+        self._parts = parts
+        self._operators = operators
 
     def wrap(self, task: Task, subgraph: Subgraph, session: Session, **_: object) -> Task:
         values = (*subgraph.inputs, *(value for node in subgraph.nodes for value in node.outputs))
         floats = [value for value in values if (dtype := info(value).dtype) is None or "float" in dtype.name]
-        return ExposingTask(task, subgraph, session, floats, self._observe)
+        split = [node for node in subgraph.nodes if node.name in self._parts]
 
-    def _observe(self, launch: Launch, tensors: dict[ir.Value, Array]) -> None:
-        for value, array in tensors.items():
-            if not isinstance(array, np.ndarray) or not array.size or "float" not in array.dtype.name:
-                continue
-            low, high = float(array.min()), float(array.max())
-            if not math.isfinite(high - low):
-                finite = array[np.isfinite(array)]
-                if not finite.size:
-                    continue
-                low, high = float(finite.min()), float(finite.max())
-            name = value.name or ""
-            lowest, highest = self.ranges.get(name, (low, high))
-            self.ranges[name] = (min(lowest, low), max(highest, high))
+        def observe(launch: Launch, tensors: dict[ir.Value, Array]) -> None:
+            for value, array in tensors.items():
+                self._widen(value, array)
+            for node in split:
+                given = {
+                    value.name: tensors[value] for value in filter(None, node.inputs) if value in tensors
+                }
+                self._compute(self._parts[node.name or ""], given)
+
+        return ExposingTask(task, subgraph, session, floats, observe)
+
+    def _compute(self, all_parts: Sequence[Parts], known: dict[str | None, Array]) -> None:
+        """Values go by name, since the parts of a part read copies of its inputs."""
+        for node in (node for parts in all_parts for node in parts.nodes):
+            if all(value.name in known or is_constant(value) for value in filter(None, node.inputs)):
+                inputs = [value and known.get(value.name, constant(value)) for value in node.inputs]
+                with np.errstate(all="ignore"):
+                    results = Operation(node, self._operators[op_name(node)]).compute(inputs)
+                for value, array in zip(node.outputs, results, strict=True):
+                    known[value.name] = array
+                    self._widen(value, array)
+
+    def _widen(self, value: ir.Value, array: Array) -> None:
+        if not isinstance(array, np.ndarray) or not array.size or "float" not in array.dtype.name:
+            return
+        low, high = float(array.min()), float(array.max())
+        if not math.isfinite(high - low):
+            finite = array[np.isfinite(array)]
+            if not finite.size:
+                return
+            low, high = float(finite.min()), float(finite.max())
+        name = value.name or ""
+        lowest, highest = self.ranges.get(name, (low, high))
+        self.ranges[name] = (min(lowest, low), max(highest, high))
 
 
 def run_samples(

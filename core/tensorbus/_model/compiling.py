@@ -19,7 +19,7 @@ from tensorbus._model.host import HostService
 from tensorbus._model.model import GLOBAL_STEP, Model
 from tensorbus._model.state import variables
 from tensorbus._observers import DumpOptions, observers_for
-from tensorbus._placement import Flow, Pin, pinned
+from tensorbus._placement import Flow, Pin, Splitter, pinned
 from tensorbus._registry import HOST
 from tensorbus._schema import mismatch, normal_key
 from tensorbus._simplify import simplify
@@ -40,6 +40,9 @@ class LoadOptions:
     )
     min_subgraph_nodes: int = field(
         default=1, metadata={"help": "smaller subgraphs go to a later device, if one takes them", "min": 0}
+    )
+    parts: bool = field(
+        default=True, metadata={"help": "offer a device the simpler parts of an operator that it refuses"}
     )
     timeout: float | None = field(
         default=None, metadata={"help": "the seconds after which a request is given up", "min": 0}
@@ -86,9 +89,12 @@ def compile_model(
         ties=[(each.input, each.output, each.initial) for each in tied],
         wrappers=functools.partial(environment.registry.implementations, "tensorbus_wrap_task"),
     )
-    host = HostService(context, functools.partial(environment.host, options))
+    splitter = Splitter(simple, operators, settings.pin) if settings.parts else None
+    host = HostService(context, functools.partial(environment.host, options), splitter)
     barred = pinned(simple, settings.pin, [port.label for port, _ in chosen])
-    engine = HybridModel(context, chosen, host, min_nodes=settings.min_subgraph_nodes, barred=barred)
+    engine = HybridModel(
+        context, chosen, host, min_nodes=settings.min_subgraph_nodes, barred=barred, splitter=splitter
+    )
     engine.after_close(host.close)
     try:
         for index, fault in enumerate(settings.faults):

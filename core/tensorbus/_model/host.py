@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -15,8 +16,8 @@ from tensorbus._contract import Calibration, Host, HostFunction, Task
 from tensorbus._device import ModelContext, SharedDevice, own
 from tensorbus._executor import HybridModel, Program
 from tensorbus._graph import Array, ModelGraph, Subgraph, info
-from tensorbus._model.calibration import RangeFinder, run_samples
-from tensorbus._placement import Flow
+from tensorbus._model.calibration import RangeFinder, Ranges, run_samples
+from tensorbus._placement import Flow, Splitter
 from tensorbus._simplify import simplify
 from tensorbus.errors import InvalidParameterError
 
@@ -24,7 +25,13 @@ from tensorbus.errors import InvalidParameterError
 class HostService(Host):
     """Opens the host device, with a session of its own, when a device first asks for it."""
 
-    def __init__(self, context: ModelContext, host_device: Callable[[], tuple[SharedDevice, Any]]) -> None:
+    def __init__(
+        self,
+        context: ModelContext,
+        host_device: Callable[[], tuple[SharedDevice, Any]],
+        splitter: Splitter | None,
+    ) -> None:
+        self._splitter = splitter
         self._context = context
         self._host_device = host_device
         self._engine: HybridModel | None = None
@@ -48,19 +55,22 @@ class HostService(Host):
     def ranges(self, calibration: Calibration) -> Mapping[str, tuple[float, float]]:
         with self._lock:
             if calibration not in self._ranges:
-                graph, finder = self._context.graph, RangeFinder()
-                engine = self._new_engine(finder.wrap)
-                try:
-                    flow = Flow(graph, graph.inputs, graph.outputs, self._context.operators)
-                    run_samples(engine, engine.build(flow), self._context, calibration)
-                finally:
-                    engine.close()
-                self._ranges[calibration] = finder.ranges
+                self._ranges[calibration] = Ranges(
+                    functools.partial(self._calibrate, calibration), self._splitter
+                )
             return self._ranges[calibration]
 
     def close(self) -> None:
         if self._engine is not None:
             self._engine.close()
+
+    def _calibrate(self, calibration: Calibration, finder: RangeFinder) -> None:
+        graph, engine = self._context.graph, self._new_engine(finder.wrap)
+        try:
+            flow = Flow(graph, graph.inputs, graph.outputs, self._context.operators)
+            run_samples(engine, engine.build(flow), self._context, calibration)
+        finally:
+            engine.close()
 
     def _new_engine(self, *wrappers: Callable[..., Task]) -> HybridModel:
         """Plugins' wrappers do not see this work: to them it is part of the device that asked for it."""

@@ -19,7 +19,7 @@ import onnx_ir as ir
 from tensorbus._contract import Launch, Session, Task
 from tensorbus._executor import BoundedCache
 from tensorbus._graph import Array, Subgraph, origins, origins_of
-from tensorbus._observers.intermediate_tensors import ExposingTask, claim_results
+from tensorbus._observers.intermediate_tensors import ExposingTask, claim_results, layers_of
 from tensorbus._placement import matching
 from tensorbus._schema import KeyPath, fields_schema, parse, setting_error
 from tensorbus._tensors import with_native_type
@@ -71,7 +71,7 @@ class Dump:
     def wrap(self, task: Task, subgraph: Subgraph, session: Session) -> Task:
         chosen = {
             value: origins_of(claim.nodes)
-            for claim in subgraph.claims
+            for claim in layers_of(subgraph)
             if self._wants([name for node in claim.nodes for name in _names(node)])
             for value in claim_results(subgraph, claim)
         }

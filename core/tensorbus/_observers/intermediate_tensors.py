@@ -8,7 +8,7 @@ from typing import Any
 import onnx_ir as ir
 
 from tensorbus._contract import Binding, Launch, Plan, Refusal, Session, Step, Task
-from tensorbus._graph import Array, Claim, Subgraph
+from tensorbus._graph import Array, Claim, Subgraph, whole
 from tensorbus._plugin_kit import LaunchProxy
 
 Observer = Callable[[Launch, dict[ir.Value, Array]], None]
@@ -22,6 +22,18 @@ class UncountedLaunch(LaunchProxy):
 
     def count(self, step: Step, counter: str, amount: int) -> None:
         pass
+
+
+def layers_of(subgraph: Subgraph) -> list[Claim]:
+    """The subgraph's claims, with those that hold the parts of one node joined."""
+    order = {node: index for index, node in enumerate(subgraph.nodes)}
+    joined: dict[object, Claim] = {}
+    for claim in subgraph.claims:
+        keys = [whole(node) or node for node in claim.nodes]
+        if earlier := {node for key in keys if key in joined for node in joined[key].nodes}:
+            claim = Claim(tuple(sorted({*earlier, *claim.nodes}, key=order.__getitem__)))
+        joined.update({whole(node) or node: claim for node in claim.nodes})
+    return list({id(claim): claim for claim in joined.values()}.values())
 
 
 def claim_results(subgraph: Subgraph, claim: Claim) -> list[ir.Value]:

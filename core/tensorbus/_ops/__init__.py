@@ -1,17 +1,20 @@
-"""Each operator, defined once: canonical form, shape rule and NumPy kernel."""
+"""Each operator, defined once: canonical form, shape rule, NumPy kernel and parts."""
 
-from tensorbus._ops.definition import OPSET, Builder, Operation, Operator, Operators, operation
+from tensorbus._ops.definition import OPSET, Builder, Operation, Operator, Operators, Recipe, operation
 from tensorbus._ops.nn.resampling import Resampling
 from tensorbus._ops.nn.window import Window
+from tensorbus._ops.parts import GEOMETRY
 from tensorbus._ops.reference import has_reference, reference_operator
 from tensorbus._ops.table import builtin_operators
 
 __all__ = [
+    "GEOMETRY",
     "OPSET",
     "Builder",
     "Operation",
     "Operator",
     "Operators",
+    "Recipe",
     "Resampling",
     "Window",
     "builtin_operators",

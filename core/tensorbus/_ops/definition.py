@@ -35,6 +35,7 @@ class Builder(Protocol):
 
 
 Upgrade = Callable[[Builder, ir.Node, int], "ir.Value | Sequence[ir.Value | None] | None"]
+Recipe = Callable[[Builder, ir.Node], "ir.Value | Sequence[ir.Value]"]
 
 
 @dataclass(frozen=True)
@@ -67,6 +68,8 @@ class Operator:
         version: the opset version of the canonical form; `OPSET` by default, and 1 in another domain.
         upgrade: given a builder, a node as the file has it and the file's opset version, returns the
             values that replace its outputs, or None if it is canonical already.
+        parts: recipes that write the operator in simpler ones, best first. Given a builder and a canonical
+            node, each returns the values that replace its outputs, or raises `ValueError` if it cannot.
     """
 
     name: str
@@ -78,6 +81,7 @@ class Operator:
     counts_outputs: bool = False
     version: int | None = None
     upgrade: Upgrade | None = None
+    parts: tuple[Recipe, ...] = ()
 
     @classmethod
     def lowered(cls, name: str, lower: Upgrade) -> Operator:

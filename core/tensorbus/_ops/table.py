@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import dataclasses
 from functools import cache
 from importlib import import_module
 from types import MappingProxyType
 
 from tensorbus._ops.definition import Operators
+from tensorbus._ops.parts import RECIPES
 
 _FAMILIES = (
     "activations",
@@ -34,4 +36,6 @@ _FAMILIES = (
 def builtin_operators() -> Operators:
     """The definitions that come with Tensorbus, keyed by `op_name`."""
     families = [import_module(f"tensorbus._ops.{name}") for name in _FAMILIES]
-    return MappingProxyType({operator.name: operator for family in families for operator in family.OPERATORS})
+    table = {operator.name: operator for family in families for operator in family.OPERATORS}
+    table |= {name: dataclasses.replace(table[name], parts=recipes) for name, recipes in RECIPES.items()}
+    return MappingProxyType(table)

@@ -1,10 +1,11 @@
 """Decide which device runs each node, and in which stage."""
 
-from tensorbus._placement.claims import Candidate, Reasons, format_reasons
+from tensorbus._placement.claims import Candidate, format_reasons
 from tensorbus._placement.flow import SHAPE_READERS, Flow, Role
+from tensorbus._placement.parts import Splitter
 from tensorbus._placement.pins import Pin, matching, pinned
-from tensorbus._placement.place import Placement, bar, place
-from tensorbus._placement.records import PlacementRecord, StageRecord, all_stages
+from tensorbus._placement.place import Placement, place
+from tensorbus._placement.records import PlacementRecord, Reasons, StageRecord, all_stages
 from tensorbus._placement.schedule import Stage
 
 __all__ = [
@@ -16,10 +17,10 @@ __all__ = [
     "PlacementRecord",
     "Reasons",
     "Role",
+    "Splitter",
     "Stage",
     "StageRecord",
     "all_stages",
-    "bar",
     "format_reasons",
     "matching",
     "pinned",

@@ -1,58 +1,107 @@
-"""Offer a flow's nodes to each device in turn."""
+"""Offer a flow's free nodes to a device, and keep its claims and refusals."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TypeAlias
 
 import onnx_ir as ir
 
 from tensorbus._contract import Offer, Session
 from tensorbus._graph import Claim, describe, info, op_name
 from tensorbus._placement.flow import Flow, Role
+from tensorbus._placement.records import Reasons
+from tensorbus._placement.splice import Spliced
 from tensorbus.errors import PlacementError, PluginError, name_list
-
-Reasons: TypeAlias = Mapping[ir.Node, Mapping[str, str]]
-"""For a node, why each of some devices does not run it."""
 
 _GROUPS_SHOWN = 8
 
 
 @dataclass(frozen=True)
 class Candidate:
-    """A listed device, and how to make it an offer."""
+    """A listed device, how to make it an offer, and whether it is offered the parts of what it refuses."""
 
     session: Session
     claim: Callable[[Offer], None]
+    takes_parts: bool = False
+
+    @property
+    def name(self) -> str:
+        return self.session.device_name
 
 
-@dataclass
 class Assignment:
-    """Every claim with its device's name, and each node's refusals on the way there."""
+    """The claims on a flow so far.
 
-    claims: list[tuple[str, Claim]]
-    reasons: dict[ir.Node, dict[str, str]]
+    Attributes:
+        claims: each with its device's name.
+        reasons: each node's refusals on the way to its device.
+        free: the nodes that no device has taken yet.
+    """
 
+    def __init__(self, spliced: Spliced) -> None:
+        flow = spliced.flow
+        self.spliced = spliced
+        self.free = [node for node in flow.nodes if flow.roles[node] in (Role.KNOWN, Role.UNKNOWN)]
+        self.claims: list[tuple[str, Claim]] = []
+        self.reasons: dict[ir.Node, dict[str, str]] = {node: {} for node in self.free}
 
-def assign(flow: Flow, candidates: Sequence[Candidate], barred: Reasons) -> Assignment:
-    """Let each device claim from the nodes still free, less those `barred` from it."""
-    free = [node for node in flow.nodes if flow.roles[node] in (Role.KNOWN, Role.UNKNOWN)]
-    assignment = Assignment([], {node: {} for node in free})
-    for candidate in candidates:
-        if not free:
-            break
-        name = candidate.session.device_name
-        offer = _GraphOffer(flow, candidate.session, free, barred)
+    def offer_to(self, candidate: Candidate, barred: Reasons) -> list[ir.Node]:
+        """Let a device claim the free nodes, less those `barred` from it. Gives those that it refuses."""
+        if not self.free:
+            return []
+        spliced, name = self.spliced, candidate.name
+        withheld = {}
+        for node in self.free if barred or spliced.splits else ():
+            if reason := barred.get(spliced.source_of(node), {}).get(name):
+                withheld[node] = reason
+            elif spliced.home(node) not in (None, name):
+                withheld[node] = "it is a part for another device"
+        offer = _GraphOffer(spliced.flow, candidate.session, self.free, withheld)
         candidate.claim(offer)
-        assignment.claims += [(name, claim) for claim in offer.claims]
+        self.claims += [(name, claim) for claim in offer.claims]
         taken = {node for claim in offer.claims for node in claim.nodes}
-        free = [node for node in free if node not in taken]
-        for node in free:
-            assignment.reasons[node][name] = offer.reasons.get(node) or f"does not take {op_name(node)}"
-    if free:
-        raise _nowhere_to_run(free, assignment.reasons)
-    return assignment
+        self.free = [node for node in self.free if node not in taken]
+        for node in self.free:
+            self.reasons[node][name] = offer.reasons.get(node) or f"does not take {op_name(node)}"
+        return list(offer.nodes)
+
+    def incomplete_splits(self) -> set[ir.Node]:
+        """The split nodes whose results do not come from known parts that are all taken."""
+        flow, free = self.spliced.flow, set(self.free)
+        return {
+            node
+            for node, parts in self.spliced.parts().items()
+            if any(part in free or flow.roles[part] is Role.UNKNOWN for part in parts)
+            or any(self.spliced.copies[value] in flow.bound for value in node.outputs)
+        }
+
+    def keeps(self, earlier: Assignment) -> bool:
+        """Whether every node that had a device in an earlier assignment has the same one here."""
+        return self._devices().items() >= earlier._devices().items()
+
+    def inherit_reasons(self, earlier: Assignment) -> None:
+        """Give each part the reasons for which earlier devices did not take its whole node."""
+        known = {earlier.spliced.source_of(node): reasons for node, reasons in earlier.reasons.items()}
+        for node, reasons in self.reasons.items():
+            if self.spliced.home(node):
+                given = known[self.spliced.source_of(node)]
+                reasons.update({device: given[device] for device in reasons if device in given})
+
+    def add_to_reasons(self, sources: Container[ir.Node], device: str, more: str) -> None:
+        for node in self.free:
+            if self.spliced.source_of(node) in sources:
+                self.reasons[node][device] += f", and {more}"
+
+    def require_complete(self) -> None:
+        if self.free:
+            raise _nowhere_to_run(self.free, self.reasons)
+
+    def _devices(self) -> dict[ir.Node, str]:
+        source_of = self.spliced.source_of
+        taken = {source_of(node): device for device, claim in self.claims for node in claim.nodes}
+        free = set(map(source_of, self.free))
+        return {node: device for node, device in taken.items() if node not in free}
 
 
 def format_reasons(reasons: Mapping[str, str]) -> str:
@@ -71,7 +120,9 @@ def _nowhere_to_run(nodes: Sequence[ir.Node], reasons: Reasons) -> PlacementErro
 
 
 class _GraphOffer(Offer):
-    def __init__(self, flow: Flow, session: Session, free: Sequence[ir.Node], barred: Reasons) -> None:
+    def __init__(
+        self, flow: Flow, session: Session, free: Sequence[ir.Node], withheld: Mapping[ir.Node, str]
+    ) -> None:
         self.session = session
         self.claims: list[Claim] = []
         self.reasons: dict[ir.Node, str] = {}
@@ -79,7 +130,7 @@ class _GraphOffer(Offer):
         self._outputs = frozenset(flow.outputs)
         self._free: dict[ir.Node, None] = {}
         for node in free:
-            reason = barred.get(node, {}).get(session.device_name) or self._cannot_hold(node)
+            reason = withheld.get(node) or self._cannot_hold(node)
             if reason:
                 self.reasons[node] = reason
             else:

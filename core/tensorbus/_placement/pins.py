@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import onnx_ir as ir
 
 from tensorbus._graph import describe, op_name, origins
-from tensorbus._placement.claims import Reasons
+from tensorbus._placement.records import Reasons
 from tensorbus._schema import setting, setting_error
 from tensorbus.errors import did_you_mean
 
@@ -26,6 +26,18 @@ def matching(pattern: str, names: Iterable[str]) -> list[str]:
     if pattern in names or "*" not in pattern:
         return [name for name in names if name == pattern]
     return fnmatch.filter(names, pattern.replace("[", "[[]").replace("?", "[?]"))
+
+
+def keeps_off(pins: Mapping[str, Pin], part: ir.Node, device: str) -> bool:
+    """Whether a part's operator is pinned to another device, and no pin to this one overrides that."""
+    names, elsewhere = origins(part), False
+    for key, pin in pins.items():
+        has_operator = any(matching(pattern, [op_name(part)]) for pattern in pin.ops)
+        if key.lower().removesuffix(":0") != device.lower():
+            elsewhere |= has_operator
+        elif op_name(part) in pin.ops or any(matching(pattern, names) for pattern in pin.nodes):
+            return False
+    return elsewhere
 
 
 def pinned(graph: ir.Graph, pins: Mapping[str, Pin], devices: Sequence[str]) -> Reasons:

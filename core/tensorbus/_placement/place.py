@@ -3,15 +3,19 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 
 import onnx_ir as ir
 
 from tensorbus._graph import op_name
-from tensorbus._placement.claims import Candidate, Reasons, assign
+from tensorbus._placement.assign import Assigner
+from tensorbus._placement.claims import Candidate
 from tensorbus._placement.flow import Flow, Role
-from tensorbus._placement.schedule import ClaimCycle, Stage, schedule
+from tensorbus._placement.parts import Splitter
+from tensorbus._placement.records import Reasons
+from tensorbus._placement.schedule import Stage, Unschedulable, schedule
+from tensorbus._placement.splice import Spliced
 from tensorbus.errors import PlacementError
 
 _NO_OPS = frozenset({"Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze"})
@@ -19,34 +23,63 @@ _NO_OPS = frozenset({"Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze"})
 
 @dataclass
 class Placement:
+    """`stages` and `reasons` hold the nodes of `spliced.flow`, and `barred` those of its source."""
+
+    spliced: Spliced
     stages: list[Stage]
     reasons: Reasons
     barred: Reasons
 
+    def placed(
+        self, barred: Reasons, values: Collection[ir.Value]
+    ) -> tuple[Flow, Reasons, Collection[ir.Value]]:
+        """The flow that the stages are made of, with bars and values of its source carried over to it."""
+        spliced = self.spliced
+        if spliced.splits:
+            barred = {copy: barred[node] for copy, node in spliced.sources.items() if node in barred}
+            values = {spliced.copies[value] for value in values if value in spliced.copies}
+        return spliced.flow, barred, values
 
-def place(flow: Flow, candidates: Sequence[Candidate], barred: Reasons, min_nodes: int = 1) -> Placement:
-    """Split a flow into stages.
+    def to_blame(self, nodes: Sequence[ir.Node]) -> Sequence[ir.Node]:
+        """The nodes to take from a device that refuses these: the parts among them go first."""
+        return _parts_first(self.spliced, nodes)
 
-    A subgraph that computes fewer than `min_nodes` nodes goes to a later device, if one takes it.
+    def barring(self, nodes: Iterable[ir.Node], device: str, reason: str) -> Reasons:
+        """`barred`, and these nodes from the device. A part stands for its whole node."""
+        return _bar(self.barred, [(self.spliced.source_of(node), device, reason) for node in nodes])
+
+
+def place(
+    flow: Flow,
+    candidates: Sequence[Candidate],
+    barred: Reasons,
+    min_nodes: int = 1,
+    splitter: Splitter | None = None,
+) -> Placement:
+    """Split a flow into stages. With a `splitter`, devices are offered the parts of nodes that they refuse.
+
+    A subgraph that computes fewer than `min_nodes` nodes goes to a later device, if one takes it. The
+    parts of a node count as one.
     """
-    placement = _place_without_cycles(flow, candidates, barred)
+    assigner = Assigner(flow, candidates, splitter)
+    placement = _place_without_cycles(assigner, barred)
     if len(placement.stages) == 1:
         return placement
-    last = candidates[-1].session.device_name
     too_small = []
     for stage in placement.stages:
-        if stage.role is Role.KNOWN and stage.device is not None and stage.device != last:
-            work = sum(op_name(node) not in _NO_OPS for node in stage.nodes)
+        if stage.role is Role.KNOWN and stage.device is not None and stage.device != candidates[-1].name:
+            nodes = set(map(placement.spliced.source_of, stage.nodes))
+            work = sum(op_name(node) not in _NO_OPS for node in nodes)
             if work < min_nodes:
                 reason = f"its subgraph would compute {work} node(s), too few to pay for the copies"
-                too_small += [(node, stage.device, reason) for node in stage.nodes]
+                too_small += [(node, stage.device, reason) for node in nodes]
     if too_small:
         with contextlib.suppress(PlacementError):
-            return _place_without_cycles(flow, candidates, bar(placement.barred, too_small))
+            return _place_without_cycles(assigner, _bar(placement.barred, too_small))
     return placement
 
 
-def bar(barred: Reasons, more: Iterable[tuple[ir.Node, str, str]]) -> Reasons:
+def _bar(barred: Reasons, more: Iterable[tuple[ir.Node, str, str]]) -> Reasons:
     """`barred` with more (node, device, reason) entries."""
     extended = dict(barred)
     for node, device, reason in more:
@@ -54,11 +87,16 @@ def bar(barred: Reasons, more: Iterable[tuple[ir.Node, str, str]]) -> Reasons:
     return extended
 
 
-def _place_without_cycles(flow: Flow, candidates: Sequence[Candidate], barred: Reasons) -> Placement:
+def _parts_first(spliced: Spliced, nodes: Sequence[ir.Node]) -> Sequence[ir.Node]:
+    return [node for node in nodes if spliced.home(node)] or nodes
+
+
+def _place_without_cycles(assigner: Assigner, barred: Reasons) -> Placement:
     while True:
-        assignment = assign(flow, candidates, barred)
+        assignment = assigner.assign(barred)
+        spliced = assignment.spliced
         try:
-            return Placement(schedule(flow, assignment), assignment.reasons, barred)
-        except ClaimCycle as cycle:
-            reason = "claimed it with other nodes, but a path leaves that claim and comes back"
-            barred = bar(barred, [(node, cycle.device, reason) for node in cycle.claim.nodes])
+            return Placement(spliced, schedule(assignment), assignment.reasons, barred)
+        except Unschedulable as stuck:
+            nodes = map(spliced.source_of, _parts_first(spliced, stuck.nodes))
+            barred = _bar(barred, [(node, stuck.device, stuck.reason) for node in nodes])

@@ -4,6 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
+from typing import TypeAlias
+
+import onnx_ir as ir
+
+Reasons: TypeAlias = Mapping[ir.Node, Mapping[str, str]]
+"""For a node, why each of some devices does not run it."""
 
 
 @dataclass(frozen=True)
@@ -18,6 +24,7 @@ class PlacementRecord:
         reason: why the devices listed earlier do not run it, or "" if it is on the first.
         origins: the nodes of the user's file that it stands for.
         subgraph: the name of its stage.
+        part_of: the operator of the node that was split to give this one, or "" if it is whole.
     """
 
     node: str
@@ -27,6 +34,7 @@ class PlacementRecord:
     reason: str
     origins: tuple[str, ...]
     subgraph: str
+    part_of: str = ""
 
 
 @dataclass(frozen=True)

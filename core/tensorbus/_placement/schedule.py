@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import heapq
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import onnx_ir as ir
 
 from tensorbus._graph import Claim
 from tensorbus._placement.claims import Assignment
-from tensorbus._placement.flow import Flow, Role
+from tensorbus._placement.flow import Role
+from tensorbus._placement.splice import Spliced
 
 
 @dataclass
@@ -25,12 +27,13 @@ class Stage:
         return [node for claim in self.claims for node in claim.nodes]
 
 
-class ClaimCycle(Exception):
-    """A claim's nodes cannot run as one: a path leaves the claim and comes back."""
+class Unschedulable(Exception):
+    """Nodes that must stay in one stage of their device cannot."""
 
-    def __init__(self, device: str, claim: Claim) -> None:
+    def __init__(self, device: str, nodes: Sequence[ir.Node], reason: str) -> None:
         self.device = device
-        self.claim = claim
+        self.nodes = nodes
+        self.reason = reason
 
 
 @dataclass(eq=False)
@@ -47,26 +50,34 @@ class _Unit:
     on_demand: bool = False
     done: bool = False
 
+    def wait_for(self, source: _Unit) -> None:
+        if source is not self and source not in self.before:
+            self.before[source] = None
+            source.after.append(self)
+
     def __lt__(self, other: _Unit) -> bool:
         return self.position < other.position
 
 
-def schedule(flow: Flow, assignment: Assignment) -> list[Stage]:
+def schedule(assignment: Assignment) -> list[Stage]:
     """Order the claims so that each stage is as large as its dependencies allow.
 
     One device's ready claims are drained before the next device's, and unknown nodes wait until no known
-    claim is ready. Stages follow one topological order, so there is no cycle between them.
+    claim is ready. Stages follow one topological order, so there is no cycle between them. All the
+    parts of a node are in one stage.
     """
-    units = _units(flow, assignment)
+    units = _units(assignment)
     scheduler = _Scheduler(units)
     stages = scheduler.run()
     stuck = next((unit for unit in units if not unit.done and not unit.on_demand), None)
     if stuck is not None:
         raise _cycle_behind(stuck)
+    _require_parts_together(stages, assignment.spliced)
     return stages
 
 
-def _units(flow: Flow, assignment: Assignment) -> list[_Unit]:
+def _units(assignment: Assignment) -> list[_Unit]:
+    spliced, flow = assignment.spliced, assignment.spliced.flow
     claims: list[tuple[str | None, Claim]] = [*assignment.claims]
     claims += [(None, Claim((node,))) for node in flow.nodes if node not in assignment.reasons]
     units = sorted(
@@ -77,16 +88,15 @@ def _units(flow: Flow, assignment: Assignment) -> list[_Unit]:
     for unit in units:
         for node in unit.claim.nodes:
             for producer in flow.producers(flow.reads[node]):
-                source = unit_of[producer]
-                if source is not unit and source not in unit.before:
-                    unit.before[source] = None
-                    source.after.append(unit)
+                unit.wait_for(unit_of[producer])
+    of_parts = _start_together(spliced, unit_of)
     # Work on constants alone, such as dequantising a weight, belongs in the stage that uses it.
     variable_inputs = frozenset(flow.inputs)
     for unit in units:
         unit.on_demand = (
             unit.role is Role.KNOWN
             and bool(unit.after)
+            and unit not in of_parts
             and all(source.on_demand for source in unit.before)
             and all(user.role is Role.KNOWN and user.device == unit.device for user in unit.after)
             and all(variable_inputs.isdisjoint(flow.reads[node]) for node in unit.claim.nodes)
@@ -94,6 +104,31 @@ def _units(flow: Flow, assignment: Assignment) -> list[_Unit]:
     for unit in units:
         unit.waiting = sum(not source.on_demand for source in unit.before)
     return units
+
+
+def _start_together(spliced: Spliced, unit_of: dict[ir.Node, _Unit]) -> set[_Unit]:
+    """Let no part of a node start before all that any of them reads is ready. Gives the parts' units."""
+    groups = [(parts, dict.fromkeys(map(unit_of.__getitem__, parts))) for parts in spliced.parts().values()]
+    needs = [
+        [source for unit in units for source in unit.before if source not in units] for _, units in groups
+    ]
+    for (parts, units), sources in zip(groups, needs, strict=True):
+        members = set(parts)
+        for unit in units:
+            # What else a claim with a neighbour in it reads may follow from that neighbour.
+            if unit.role is Role.KNOWN and members.issuperset(unit.claim.nodes):
+                for source in dict.fromkeys(sources):
+                    unit.wait_for(source)
+    return {unit for _, units in groups for unit in units}
+
+
+def _require_parts_together(stages: Sequence[Stage], spliced: Spliced) -> None:
+    first: dict[ir.Node, Stage] = {}
+    for stage in stages if spliced.splits else ():
+        for node in stage.nodes:
+            if first.setdefault(spliced.source_of(node), stage) is not stage:
+                assert stage.device is not None
+                raise Unschedulable(stage.device, [node], "claimed its parts with nodes of different stages")
 
 
 class _Scheduler:
@@ -154,11 +189,12 @@ class _Scheduler:
                 self._alone.append(unit)
 
 
-def _cycle_behind(unit: _Unit) -> ClaimCycle:
+def _cycle_behind(unit: _Unit) -> Unschedulable:
     path: dict[_Unit, int] = {}
     while unit not in path:
         path[unit] = len(path)
         unit = next(source for source in unit.before if not source.done and not source.on_demand)
     culprit = max(list(path)[path[unit] :], key=lambda member: len(member.claim.nodes))
     assert culprit.device is not None
-    return ClaimCycle(culprit.device, culprit.claim)
+    reason = "claimed it with other nodes, but a path leaves that claim and comes back"
+    return Unschedulable(culprit.device, culprit.claim.nodes, reason)

@@ -91,7 +91,7 @@ class ForwardPass:
             assert node.version is not None
             operator = self._operators.get(op_name(node))
             if operator is not None:
-                return self._add(node, operator, block)
+                return add_canonical(node, operator, block)
             results = self._add_undefined(node, node.version, Frame({"": OPSET}, {}), block)
             return list(filter(None, results))
 
@@ -169,7 +169,7 @@ class ForwardPass:
                 release_inputs(node)
                 return [results] if isinstance(results, ir.Value) else results
         self._control_flow.simplify_other_bodies(node, frame)
-        return self._add(node, operator, block)
+        return add_canonical(node, operator, block)
 
     def call(self, function: ir.Function, node: ir.Node, frame: Frame, block: Block) -> _Results:
         if len(node.inputs) > len(function.inputs) or len(node.outputs) > len(function.outputs):
@@ -196,26 +196,6 @@ class ForwardPass:
         else:
             self._unknown.setdefault(f"{op_name(node)} (opset {version})", origins(node)[0])
         return node.outputs
-
-    def _add(self, node: ir.Node, operator: Operator, block: Block) -> Sequence[ir.Value]:
-        """Add a canonical node, unless its results are known or at hand already."""
-        fill_defaults(node, canonical_version(node.domain, operator))
-        check_attribute_names(node, operator)
-        operation = Operation(node, operator)
-        if not _infer(node, operation, block):
-            block.nodes.append(node)
-            return node.outputs
-        known = [node.inputs[0] if is_no_op(node) else inferred_constant(node.outputs[0])]
-        known += map(inferred_constant, node.outputs[1:])
-        results = list(filter(None, known)) if all(known) else fold(node, operation)
-        if results is not None:
-            release_inputs(node)
-            return results
-        if operator.random or node.op_type in QUANTISATION or any(True for _ in bodies(node)):
-            block.nodes.append(node)
-        else:
-            node = block.add_unless_repeated(node)
-        return [value or output for value, output in zip(known, node.outputs, strict=True)]
 
     def _named_outputs(
         self, source: ir.Graph, block: Block, results: Sequence[ir.Value], is_body: bool
@@ -246,6 +226,27 @@ class ForwardPass:
             named[declared.name] = named[value] = value
             outputs.append(value)
         return outputs
+
+
+def add_canonical(node: ir.Node, operator: Operator, block: Block) -> Sequence[ir.Value]:
+    """Add a canonical node, unless its results are known or at hand already."""
+    fill_defaults(node, canonical_version(node.domain, operator))
+    check_attribute_names(node, operator)
+    operation = Operation(node, operator)
+    if not _infer(node, operation, block):
+        block.nodes.append(node)
+        return node.outputs
+    known = [node.inputs[0] if is_no_op(node) else inferred_constant(node.outputs[0])]
+    known += map(inferred_constant, node.outputs[1:])
+    results = list(filter(None, known)) if all(known) else fold(node, operation)
+    if results is not None:
+        release_inputs(node)
+        return results
+    if operator.random or node.op_type in QUANTISATION or any(True for _ in bodies(node)):
+        block.nodes.append(node)
+    else:
+        node = block.add_unless_repeated(node)
+    return [value or output for value, output in zip(known, node.outputs, strict=True)]
 
 
 def _infer(node: ir.Node, operation: Operation, block: Block) -> bool:

@@ -14,8 +14,8 @@ import onnx_ir as ir
 
 from tensorbus._config import Reporter, Settings, WithoutNotes, Workload
 from tensorbus._contract import Binding, Launch, Plan, Refusal, Session, Task, hookimpl
-from tensorbus._graph import Array, Subgraph, constant, is_constant, op_name, origins_of
-from tensorbus._observers import ExposingTask, UncountedLaunch, claim_results
+from tensorbus._graph import Array, Subgraph, constant, is_constant, op_name, origins_of, whole
+from tensorbus._observers import ExposingTask, UncountedLaunch, claim_results, layers_of
 from tensorbus._ops import Operation, reference_operator
 from tensorbus._registry import HOST
 from tensorbus._runtime import Runtime
@@ -168,14 +168,15 @@ class _Probe:
             exposed_error if exposed else None,
         )
         seen = given | exposed if exposed else None
-        for claim in subgraph.claims if seen else ():
+        for claim in layers_of(subgraph) if seen else ():
             assert seen is not None
             results = claim_results(subgraph, claim)
             alone = _evaluate(claim.nodes, seen, session)
             names = origins_of(claim.nodes)
-            ops = "+".join(map(op_name, claim.nodes))
+            wholes = dict(whole(node) or (node.name, op_name(node)) for node in claim.nodes)
+            ops = "+".join(wholes.values())
             error = max((relative_error(seen[value], alone.get(value)) for value in results), default=0)
-            self.layers[claim.nodes[0].name] = LayerError(names[0], ops, session.device_name, names, error)
+            self.layers[next(iter(wholes))] = LayerError(names[0], ops, session.device_name, names, error)
             self.results.update({value.name: (names[0], real.get(value, seen[value])) for value in results})
 
 
@@ -200,7 +201,7 @@ class _ProbedTask(Task):
         self.probe = probe
         self.subgraph = subgraph
         self.session = session
-        self.exposed = [value for claim in subgraph.claims for value in claim_results(subgraph, claim)]
+        self.exposed = [value for claim in layers_of(subgraph) for value in claim_results(subgraph, claim)]
         self._task = task
 
     def bind(self, binding: Binding) -> Plan:

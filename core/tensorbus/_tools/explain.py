@@ -33,6 +33,11 @@ class NodeGroup:
         return tally(record.device for record in self.records)
 
     @property
+    def sources(self) -> int:
+        """How many nodes there were before any was split."""
+        return len({record.origins if record.part_of else record.node for record in self.records})
+
+    @property
     def kernels(self) -> dict[str, int]:
         return tally(record.kernel for record in self.records if record.kernel)
 
@@ -116,6 +121,10 @@ class Explanation:
                     "nodes": [record.node for record in g.records],
                 }
                 for g in self.groups("reason")
+            ],
+            "parts": [
+                {"op": g.key, "share": g.share, "ops": g.ops, "nodes": [record.node for record in g.records]}
+                for g in self.groups("part_of")
             ],
             "copies": [vars(crossing) for crossing in self.crossings()],
             "memory": {device: vars(use) for device, use in self.model.memory.items()},

@@ -74,7 +74,11 @@ def profile(workload: Workload, node_work: Mapping[str, int], runs: int) -> Time
                     key=lambda n: node_work.get(records[n].node, 0),
                     default=None,
                 )
-                name, op = (main, records[main].op) if main else (event["name"], event["name"])
+                name, op = (
+                    (main, records[main].part_of or records[main].op)
+                    if main
+                    else (event["name"], event["name"])
+                )
                 blank = Timing(
                     name, op, details["device"], nodes=nodes, bound=details.get("estimated_bound", "")
                 )

@@ -83,6 +83,7 @@ class MockDevice(Device):
         results: what every launch gives, like one entry of `script`.
         refuse: given the shapes of a subgraph's inputs at bind, returns a reason to refuse them, or None.
         static_shapes, concurrency: as on any `Device`.
+        takes_parts: be offered the parts of the nodes that it refuses, as other devices are.
 
     Attributes:
         calls: every call so far, oldest first.
@@ -105,6 +106,7 @@ class MockDevice(Device):
         refuse: Callable[[Shapes], str | None] | None = None,
         static_shapes: bool = False,
         concurrency: int | None = 1,
+        takes_parts: bool = False,
     ) -> None:
         self.name, colon, index = name.partition(":")
         if colon and not index.isdecimal():
@@ -116,6 +118,7 @@ class MockDevice(Device):
         self.memory = None if host_memory else _RecordingMemory(capacity, self.calls)
         self.static_shapes = static_shapes
         self.concurrency = concurrency
+        self.takes_parts = takes_parts
         self.workspace_bytes = workspace_bytes
         self.kernels = dict(kernels or {})
         self._label = name

@@ -44,6 +44,7 @@ class AscendDevice(Device):
     name = "ascend_sim"
     description = "A simulated Ascend NPU: float16 numerics, bounded memory and estimated times"
     Options = AscendOptions
+    takes_parts = False  # what the AI Core lacks goes whole to the AI CPU
     concurrency = None
 
     def __init__(self, index: int = 0) -> None:

@@ -9,6 +9,7 @@ from tensorbus_gna_sim._options import GnaOptions
 class GnaDevice(Device):
     name = "gna_sim"
     description = "Intel GNA, simulated: 8- and 16-bit integer layers for wake words and speech"
+    takes_parts = False  # its compiler does its own rewriting, and what is left is too coarse in 16 bits
     Options = GnaOptions
     reads_host_memory = True  # the host quantises straight into the arena, as with the real chip
     static_shapes = True

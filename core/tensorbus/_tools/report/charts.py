@@ -85,7 +85,7 @@ def graph_chart(
                 "x": [x for (x, _), _ in here],
                 "y": [y for (_, y), _ in here],
                 "mode": "markers+text" if small else "markers",
-                "text": [_text(record.op) for _, record in here],
+                "text": [_text(record.part_of or record.op) for _, record in here],
                 "textposition": "bottom center",
                 "marker": {
                     "color": colour,
@@ -94,7 +94,7 @@ def graph_chart(
                         7 + (25 if small else 11) * math.sqrt(work.get(r.node, 0) / most) for _, r in here
                     ],
                 },
-                "hovertext": [_text(r.node, f"{r.op} on {r.device}", r.reason) for _, r in here],
+                "hovertext": [_text(r.node, f"{r.part_of or r.op} on {r.device}", r.reason) for _, r in here],
                 "hoverinfo": "text",
             }
         )

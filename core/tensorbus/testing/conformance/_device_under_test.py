@@ -72,7 +72,8 @@ class DeviceUnderTest:
         if self.device.name.lower() != "cpu":  # or else the option would reach the device itself
             host.setdefault("jit", self.setup.host_jit)
         options = {"cpu": host, self.label: self._options(feeds)}
-        return self.runtime.compile(case.model, [self.label, ReferenceDevice.name], options)
+        # The tolerance is for one of the device's own operators, and the error of many parts would add up.
+        return self.runtime.compile(case.model, [self.label, ReferenceDevice.name], options, parts=False)
 
     def batches(self, case: Case) -> list[list[Feed]]:
         """The requests that one model can serve: all, or those of one shape if it is calibrated on them."""
