@@ -67,6 +67,33 @@ def wait_until_under_way(server, model, count):
         assert time.monotonic() < deadline
 
 
+def test_tritons_configuration(server):
+    plain, batched = (
+        server.request(f"/v2/models/{name}/versions/1/config")[1] for name in ("net", "batched")
+    )
+    assert (plain["max_batch_size"], plain["input"][0]["dims"]) == (0, [-1, 4])
+    assert (batched["max_batch_size"], batched["output"][0]["dims"]) == (4, [3])
+    assert batched["dynamic_batching"] == {"max_queue_delay_microseconds": 30_000_000}
+    assert server.request("/v2/models/words/config")[1]["input"][0]["data_type"] == "TYPE_STRING"
+    assert "sequence_batching" in server.request("/v2/models/counter/config")[1]
+    assert server.request("/v2/models/nothing/config")[0] == 404
+
+
+def test_tritons_statistics(server):
+    def counts():
+        (found,) = server.request("/v2/models/batched/stats")[1]["model_stats"]
+        phases = found["inference_stats"]
+        assert phases["success"]["ns"] >= phases["compute_infer"]["ns"] + phases["compute_input"]["ns"]
+        by_phase = [phases[name]["count"] for name in ("success", "fail", "compute_infer")]
+        return np.array([found["inference_count"], found["execution_count"], *by_phase])
+
+    before = counts()
+    assert server.infer("batched", {"i": np.array([0, 1, 2, 0])})[0] == 200
+    assert server.infer("batched", {"wrong": np.array([0])})[0] == 400
+    assert (counts() - before).tolist() == [4, 1, 1, 1, 1]
+    assert "net" in [entry["name"] for entry in server.request("/v2/models/stats")[1]["model_stats"]]
+
+
 def test_health_and_metadata(server):
     for path in ("/v2", "/v2/health/live", "/v2/health/ready", "/v2/models/net/versions/1/ready"):
         assert server.request(path)[0] == 200
@@ -240,6 +267,8 @@ def test_tritonclient_runs_loads_and_unloads_minilm():
     ((name, wanted),) = onnxruntime_outputs(path, inputs).items()
     with serving(path) as server, triton.InferenceServerClient(f"127.0.0.1:{server.port}") as client:
         assert client.is_server_ready()
+        assert [entry["name"] for entry in client.get_model_config("model")["input"]] == list(inputs)
+        assert client.get_inference_statistics()["model_stats"][0]["inference_count"] == 0
         for binary in (True, False):
             tensors = [triton.InferInput(key, list(array.shape), "INT64") for key, array in inputs.items()]
             for tensor, array in zip(tensors, inputs.values(), strict=True):

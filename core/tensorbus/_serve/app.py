@@ -17,7 +17,7 @@ from starlette.responses import Response
 from starlette.routing import Route
 
 from tensorbus import __version__
-from tensorbus._serve import protocol, tensors
+from tensorbus._serve import protocol, tensors, triton
 from tensorbus._serve.gate import Gate
 from tensorbus._serve.refusal import HttpError, status_of
 from tensorbus._serve.repository import Repository, ServedModel
@@ -26,7 +26,7 @@ from tensorbus.errors import TensorbusError
 T = TypeVar("T")
 Handler = Callable[[Request], Awaitable[Response]]
 
-_EXTENSIONS = ("binary_tensor_data", "model_repository", "sequence")
+_EXTENSIONS = ("binary_tensor_data", "model_configuration", "model_repository", "sequence", "statistics")
 _SMALL_BYTES = 1 << 18  # more is converted off the event loop
 _ADVICE = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "1"}, 408: {"Connection": "close"}}
 
@@ -38,12 +38,15 @@ def make_app(repository: Repository, gate: Gate) -> Starlette:
     routes = [
         Route("/v2/health/live", api.live),
         Route("/v2/health/ready", api.ready),
+        *([] if "stats" in repository.entries else [Route("/v2/models/stats", api.guarded(api.statistics))]),
         *(
             Route(f"/v2/models/{{name}}{version}{action}", api.guarded(handler), methods=[method])
             for action, method, handler in (
                 ("/infer", "POST", api.infer),
                 ("", "GET", api.model),
                 ("/ready", "GET", api.model_ready),
+                ("/config", "GET", api.configuration),
+                ("/stats", "GET", api.statistics),
             )
             for version in ("", "/versions/{version}")
         ),
@@ -60,9 +63,15 @@ def _json(content: Any, status: int = 200) -> Response:
     return Response(json.dumps(content), status, _ADVICE.get(status), "application/json")
 
 
+def _failure(request: Request, status: int, message: str) -> Response:
+    """An error's answer, and its line in the log, where `ascii` keeps a client's text on that line."""
+    _log.warning("%s %.200a failed with %d: %.400a", request.method, request.scope["path"], status, message)
+    return _json({"error": message}, status)
+
+
 async def _no_route(request: Request, error: Exception) -> Response:
     assert isinstance(error, HTTPException)
-    return _json({"error": f"{error.detail}: {request.method} {request.url.path:.200}"}, error.status_code)
+    return _failure(request, error.status_code, f"{error.detail}: {request.method} {request.url.path:.200}")
 
 
 async def _off_loop_if(large: bool, work: Callable[[], T]) -> T:
@@ -80,9 +89,11 @@ class _Api:
                 self._gate.admit(request)
                 return await handler(request)
             except (TensorbusError, MemoryError) as error:
-                return _json({"error": str(error) or "out of memory"}, status_of(error))
+                return _failure(request, status_of(error), str(error) or "out of memory")
+            except asyncio.CancelledError:  # uvicorn would log a traceback for it
+                return _failure(request, 503, "the server was stopped before this request could finish")
             except Exception:
-                _log.exception("a request failed")
+                _log.exception("%s %.200a failed with 500", request.method, request.scope["path"])
                 return _json({"error": "an internal error; the server's log has it"}, 500)
 
         return answer
@@ -112,11 +123,20 @@ class _Api:
         entry = self._entry(request)
         return _json({"name": entry.name, "ready": entry.loaded is not None}, 200 if entry.loaded else 400)
 
+    async def configuration(self, request: Request) -> Response:
+        entry = self._entry(request)
+        loaded = entry.require()
+        return _json(triton.configuration(entry.name, loaded.model, loaded.settings))
+
+    async def statistics(self, request: Request) -> Response:
+        entries = [self._entry(request)] if request.path_params else self._repository.entries.values()
+        return _json({"model_stats": [entry.statistics.report(entry.name) for entry in entries]})
+
     async def infer(self, request: Request) -> Response:
         entry, metrics, start = self._entry(request), self._repository.metrics, time.perf_counter()
         try:
-            with entry.admitted():
-                response = await self._infer(entry, request)
+            with entry.statistics.request() as clock, entry.admitted():
+                response = await self._infer(entry, request, clock)
         except Exception as error:
             metrics.requests.labels(entry.name, status_of(error)).inc()
             raise
@@ -146,16 +166,21 @@ class _Api:
         await self._repository.unload(self._entry(request))
         return Response()
 
-    async def _infer(self, entry: ServedModel, request: Request) -> Response:
+    async def _infer(self, entry: ServedModel, request: Request, clock: triton.RequestClock) -> Response:
         body = await self._gate.body(request)
         with entry.require().using() as loaded:
             header_length, model = request.headers.get(protocol.HEADER_LENGTH), loaded.model
             read = functools.partial(protocol.read_request, body, header_length, model.inputs, model.outputs)
             inference = await _off_loop_if(len(body) > _SMALL_BYTES, read)
+            clock.finish("compute_input")
             outputs = await loaded.infer(inference)
+            clock.finish("compute_infer")
         size = sum(getattr(array, "nbytes", 0) for array in outputs.values())
         write = functools.partial(protocol.write_response, entry.name, inference, outputs)
         content, length = await _off_loop_if(size > _SMALL_BYTES, write)
+        clock.finish("compute_output")
+        shape = next((array.shape for array in inference.inputs.values()), ())
+        entry.statistics.samples += shape[0] if shape and loaded.settings.max_batch > 1 else 1
         if length is None:
             return Response(content, media_type="application/json")
         return Response(

@@ -15,6 +15,7 @@ from tensorbus._serve.metrics import Metrics
 from tensorbus._serve.protocol import Inference
 from tensorbus._serve.refusal import HttpError
 from tensorbus._serve.sequences import Sequences
+from tensorbus._serve.triton import Statistics
 from tensorbus._tensors import in_order
 from tensorbus.errors import ConfigError, InvalidParameterError, QueueFullError, did_you_mean
 
@@ -22,10 +23,11 @@ from tensorbus.errors import ConfigError, InvalidParameterError, QueueFullError,
 class Loaded:
     """One load of a model. Apart from loading and closing, it lives on the event loop."""
 
-    def __init__(self, name: str, workload: Workload, metrics: Metrics) -> None:
+    def __init__(self, name: str, workload: Workload, metrics: Metrics, statistics: Statistics) -> None:
         settings = workload.config.serve
         self._name = name
         self._metrics = metrics
+        self._statistics = statistics
         self._manager = workload.runtime.models
         # Requests are counted before they reach the manager, whose queue therefore never fills.
         self._id = workload.load_managed(name=name, queue_size=settings.max_queue, workers=settings.workers)
@@ -68,6 +70,7 @@ class Loaded:
 
     async def _submit(self, inputs: Tensors, state: State | None = None) -> Tensors:
         self._metrics.runs.labels(self._name).inc()
+        self._statistics.runs += 1
         outputs: Tensors = await self._manager.submit(self._id, inputs, state=state, wait=0)
         return outputs
 
@@ -81,6 +84,7 @@ class ServedModel:
         self.loaded: Loaded | None = None
         self.changing = asyncio.Lock()
         self.under_way = 0
+        self.statistics = Statistics()
 
     def require(self) -> Loaded:
         if self.loaded is None:
@@ -141,7 +145,8 @@ class Repository:
             await asyncio.to_thread(old.close)
 
     def _load(self, entry: ServedModel) -> Loaded:
-        return Loaded(entry.name, Workload(self._runtime, entry.read(), self._reporter), self.metrics)
+        workload = Workload(self._runtime, entry.read(), self._reporter)
+        return Loaded(entry.name, workload, self.metrics, entry.statistics)
 
     def _gauges(self) -> Iterator[tuple[str, int, dict[str, int] | None]]:
         for name, entry in self.entries.items():

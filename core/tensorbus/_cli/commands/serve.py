@@ -23,6 +23,13 @@ from tensorbus.errors import TensorbusError
     type=click.FloatRange(0, 1 << 20, min_open=True),
     help="The largest request.",
 )
+@click.option(
+    "--shutdown-seconds",
+    default=20,
+    show_default=True,
+    type=click.IntRange(1, 86_400),
+    help="How long requests may take to finish after SIGTERM or Ctrl-C.",
+)
 @click.option("--max-queue", metavar="N", help="Requests under way for one model. [default: 128]")
 @click.option("--max-batch", metavar="N", help="Join requests into batches of up to N samples.")
 @click.option("--workers", metavar="N", help="Requests that one model runs at once. [default: 1]")
@@ -33,6 +40,7 @@ def serve(
     port: int,
     token: str | None,
     max_body_mib: float,
+    shutdown_seconds: int,
     devices: tuple[str, ...],
     options: tuple[str, ...],
     **limits: Any,
@@ -53,4 +61,4 @@ def serve(
     flags = flag_settings(devices=devices, options=options, serve=given)
     readers = [functools.partial(Settings.read, target, flags) for target in targets]
     gate = _serve.Gate(token and token.strip(), int(max_body_mib * 2**20))
-    _serve.serve(readers, host, port, gate, TerminalReporter())
+    _serve.serve(readers, host, port, gate, TerminalReporter(), shutdown_seconds)
