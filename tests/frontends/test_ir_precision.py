@@ -2,10 +2,11 @@
 
 import numpy as np
 import pytest
+from onnx.reference import ReferenceEvaluator
 
 import tensorbus
 from tests.frontends.ir_files import NUMPY_TIER, assert_agrees, ov, save_function
-from tests.helpers import normal
+from tests.helpers import normal, text_model
 
 op = ov.opset16
 
@@ -31,10 +32,13 @@ BY_CHANNEL = np.array([[1], [0.5], [0.25]])
         ((-127, 127, -12.7, 12.7), 255, True),
         ((-3, 12, -6, 24), 16, True),
         ((-127 * BY_CHANNEL, 128 * BY_CHANNEL, 0, 51), 256, True),
-        ((-1.125, 2.875, 3, 5), 17, False),
+        ((-1.125, 2.875, 3, 5), 17, True),
         ((4, -4, -1, 1), 9, False),
         ((0.5, 0.5, -1, 1), 2, False),
-        ((-512, 512, -1, 1), 1025, False),
+        ((-512, 512, -1, 1), 1025, True),
+        ((-256, 255.9921875, -256, 255.9921875), 65536, True),
+        ((0.125 - BY_CHANNEL, 0.125 + BY_CHANNEL, 0, 1), 3, False),
+        ((-64, 64, -1, 3), 2**32 - 1, False),
     ],
 )
 def test_fake_quantize_follows_its_specification_ties_included(limits, levels, linear, tmp_path):
@@ -114,3 +118,44 @@ def test_random_uniform_fills_its_range(tmp_path):
     with tensorbus.load(path, options=NUMPY_TIER) as model:
         (result,) = model.run(inputs).values()
     assert (result.dtype, result.shape, set(result.flat)) == (np.int32, (20, 30), {-2, -1, 0, 1, 2})
+
+
+@pytest.mark.parametrize("bits", [3, 6])
+def test_constants_of_three_and_six_bits(bits, tmp_path):
+    steps = np.random.default_rng(0).integers(0, 2**bits, (5, 7))
+    packed = ov.op.Constant(getattr(ov.Type, f"u{bits}"), ov.Shape(steps.shape), steps.ravel().tolist())
+    weights = op.multiply(op.subtract(op.convert(packed, "f32"), np.float32(3)), np.float32(0.25))
+    path, inputs = save_function(tmp_path, lambda x: op.matmul(x, weights, False, False), normal(2, 5))
+    (result,) = tensorbus.load(path).run(inputs).values()
+    np.testing.assert_allclose(result, inputs["x0"] @ ((steps - 3) * 0.25), rtol=1e-5, atol=1e-5)
+
+
+@pytest.mark.parametrize(("version", "dtype"), [("10", np.float32), ("11", np.float16)])
+def test_the_borders_of_a_half_precision_file(version, dtype, tmp_path):
+    path, _ = save_function(tmp_path, op.relu, np.zeros(2, np.float16))
+    path.write_text(path.read_text().replace('version="11"', f'version="{version}"'))
+    inputs = {"x0": np.array([1234.567, 0.1], dtype)}
+    assert_agrees(path, inputs)
+    assert tensorbus.load(path).outputs[0].dtype == dtype
+
+
+@pytest.mark.parametrize("groups", [1, 2])
+@pytest.mark.parametrize(
+    ("dtype", "zero", "native"),
+    [(np.uint8, 121, True), (np.int8, 0, True), (np.uint8, [9, 0, 200, 7], False)],
+)
+def test_integer_convolutions_are_exact(dtype, zero, native, groups, tmp_path):
+    random = np.random.default_rng(0)
+    model = text_model(
+        f"""g (uint8[N, 8, 6, 6] x, uint8 z) => (int32[N, 4, 6, 6] y) {{
+            y = ConvInteger<pads = [1, 1, 1, 1], group = {groups}>(x, w, z, v) }}""",
+        w=random.integers(0, 256, (4, 8 // groups, 3, 3)).astype(dtype),
+        v=np.array(zero, dtype),
+    )
+    ov.save_model(ov.Core().read_model(model.SerializeToString()), tmp_path / "model.xml")
+    inputs = {"x": random.integers(0, 256, (2, 8, 6, 6), np.uint8), "z": np.array(77, np.uint8)}
+    with tensorbus.load(tmp_path / "model.xml") as loaded:
+        np.testing.assert_array_equal(loaded.run(inputs)["y"], ReferenceEvaluator(model).run(None, inputs)[0])
+        assert (
+            ("ConvInteger", "jit") in [(record.op, record.kernel) for record in loaded.placement]
+        ) == native

@@ -42,7 +42,6 @@ def conv(shape, weights, attributes=""):
         ("3.5", model_of({"x": (2, 8), "z": (1, 8)}, "y = Add(x, z)"), "only constants, but 'z' is [1, 8]"),
         ("3.5", model_of({"x": (1, 8)}, "y = Exp(x)"), "calibration"),
         ("3.5", model_of({"x": (2, 8)}, "y = Transpose(x)"), "only moves data"),
-        ("3.5", conv((1, 4, 20), (4, 2, 3), "<group=2>"), "1 group, not 2"),
         ("3.5", conv((1, 4, 20), (4, 4, 3), "<dilations=[2]>"), "dilation of 1, not 2"),
         ("3.5", conv((1, 4, 20), (4, 4, 2), "<strides=[3]>"), "kernel, 2, not 3"),
         ("3.5", conv((1, 1, 4, 4, 4), (1, 1, 2, 2, 2)), "at most 2 axes, not 3"),

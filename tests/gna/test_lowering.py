@@ -81,6 +81,12 @@ CASES = {
     "along width": model_of(IMAGE, "y = Conv<strides=[1,2]>(x, w)", w=(4, 3, 18, 3)),
     "pointwise": model_of(IMAGE, "y = Conv(x, w)", w=(4, 3, 1, 1)),
     "global pool": model_of({"x": (1, 8, 5)}, "y = GlobalMaxPool(x)"),
+    "depthwise": model_of(IMAGE, "y = Conv<group=3, pads=[1,1,1,1]>(x, w, b)", w=(6, 1, 3, 3), b=(6,)),
+    "groups": model_of(SIGNAL, "a = Conv<group=2>(x, w)  y = Relu(a)", w=(4, 3, 5)),
+    "mean over time": model_of(SIGNAL, "a = Relu(x)  y = ReduceMean<keepdims=0>(a, i)", i=np.array([-1])),
+    "mean over two axes": model_of(IMAGE, "a = Abs(x)  y = ReduceMean(a, i)", i=np.array([3, 1])),
+    "mean of all": model_of(SIGNAL, "a = Abs(x)  y = ReduceMean(a)"),
+    "wide global average": model_of(IMAGE, "a = Relu(x)  y = GlobalAveragePool(a)"),
     "rnn": recurrent("RNN", 1, ', direction="reverse"'),
     "gru": recurrent("GRU", 3, ', direction="bidirectional"', 2),
     "gru, linear before reset": recurrent("GRU", 3, ", linear_before_reset=1, clip=1.0"),
@@ -97,7 +103,7 @@ CASES = {
         {"x": (9, 1, 8)}, "y = LSTM<hidden_size=32>(x, w, r)", w=(1, 128, 8), r=(1, 128, 32)
     ),
 }
-TWO_DIMENSIONAL = {"conv and norm", "2d pools"}
+TWO_DIMENSIONAL = {"conv and norm", "2d pools", "depthwise"}
 VARIANTS = [
     ("3.5", "float32", 1e-5),
     ("3.5", "int16", 4e-3),

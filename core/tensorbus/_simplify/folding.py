@@ -34,6 +34,7 @@ _VIEWS = frozenset({"Flatten", "Reshape", "Slice", "Split", "Squeeze", "Transpos
 _RESHAPES = frozenset({"Flatten", "Reshape"})
 # How files decompress and rearrange weights: cheap enough to repeat whenever the weight is read.
 _DEFERRABLE = _VIEWS | {"Add", "Cast", "Concat", "Div", "Gather", "Mul", "Neg", "Pad", "Sub"}
+_DEFERRABLE |= {"Greater", "LessOrEqual", "Max", "Min", "Round", "Where"}  # an IR's FakeQuantize
 _MAX_DEFERRED_STEPS = 32
 _MAX_GROWN_BYTES = 256 << 20  # a few dozen nodes that each double a constant would fill any memory
 _STEPS = "tensorbus.deferred_steps"

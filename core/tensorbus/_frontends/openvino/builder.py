@@ -98,9 +98,10 @@ class LayerBuilder:
         result = (
             attributes.get("to") or _RESULT_TYPES.get(name) or (first.dtype if first is not None else None)
         )
+        domain, _, name = name.rpartition(".")
         outputs = [self.new_value(f"{self.layer.name}/{name}", result) for _ in range(count)]
         given = {key: value for key, value in attributes.items() if value is not None}
-        node = ir.Node("", name, values, ir.convenience.convert_attributes(given), outputs=outputs)
+        node = ir.Node(domain, name, values, ir.convenience.convert_attributes(given), outputs=outputs)
         self.scope.nodes.append(node)
         self.nodes.append(node)
         return outputs

@@ -38,7 +38,7 @@ def convert(net: Net, weights: Array, weights_label: str) -> tuple[ir.Model, tup
     parameters, results = net.of_kind("parameter"), net.of_kind("result")
     if not results:
         raise ModelError("expected at least one Result layer, but it has none")
-    inputs = {layer: _input(scope, layer) for layer in parameters}
+    inputs = {layer: _input(scope, layer, net) for layer in parameters}
     passed_on = {(layer.outputs[0], value.name): value for layer, value in inputs.items()}
     wanted = [(layer.inputs[0], _output_name(layer)) for layer in results]
     # The names of outputs are taken before any inner value can have them.
@@ -50,14 +50,14 @@ def convert(net: Net, weights: Array, weights_label: str) -> tuple[ir.Model, tup
     for layer, output in zip(results, outputs, strict=True):
         if output not in inputs.values():
             port = layer.inputs[0]
-            _give(scope, layer.name, scope.values[port], output, find_type(port.precision))
+            _give(scope, layer.name, scope.values[port], output, _at_border(find_type(port.precision), net))
             output.shape = ir.Shape(port.dims) if port.dims else None
     variables = context.variables.values()
     for variable in variables:
         outputs.append(ir.Value(name=variable.tie.output))
         _give(scope, variable.tie.output, variable.assigned or variable.input, outputs[-1], None)
     graph = scope.graph(net.name, [*inputs.values(), *(variable.input for variable in variables)], outputs)
-    graph.opset_imports[""] = _OPSET
+    graph.opset_imports.update({node.domain: 1 for node in graph.all_nodes()} | {"": _OPSET})
     return ir.Model(graph, ir_version=_IR_VERSION), tuple(variable.tie for variable in variables)
 
 
@@ -87,12 +87,18 @@ def _output_name(result: Layer) -> str:
     return _tensor_name(result.inputs[0], names, result.name.partition("/sink_port")[0])
 
 
-def _input(scope: GraphScope, layer: Layer) -> ir.Value:
+def _at_border(element: ir.DataType | None, net: Net) -> ir.DataType | None:
+    """In version 10, half precision was a way to store a model, whose inputs and outputs stayed float32."""
+    return ir.DataType.FLOAT if element == ir.DataType.FLOAT16 and net.version == "10" else element
+
+
+def _input(scope: GraphScope, layer: Layer, net: Net) -> ir.Value:
     try:
         element, shape = element_type(layer.text("element_type")), layer.shape("shape")
     except ValueError as error:
         raise ModelError(f"{layer}: {error}") from None
-    value = LayerBuilder(scope, layer).new_value(_tensor_name(layer.outputs[0], hint=layer.name), element)
+    name = _tensor_name(layer.outputs[0], hint=layer.name)
+    value = LayerBuilder(scope, layer).new_value(name, _at_border(element, net))
     value.shape = None if shape is None else ir.Shape(shape)
     set_dims(value, shape or ())
     return value

@@ -94,6 +94,7 @@ class Net:
     name: str
     layers: dict[int, Layer]
     order: list[Layer]
+    version: str
 
     def of_kind(self, kind: str) -> list[Layer]:
         return [layer for layer in self.layers.values() if layer.kind == kind]
@@ -204,7 +205,7 @@ def _net(root: Element) -> Net:
             layer.outputs.append(Port(layer, port.get("precision", ""), dims, split_names(port.get("names"))))
             ports[layer.id, integer_attribute(port, "id")] = layer.outputs[-1]
     _connect(root, layers, ports)
-    return Net(root.get("name", ""), layers, _sorted(list(layers.values())))
+    return Net(root.get("name", ""), layers, _sorted(list(layers.values())), root.get("version", ""))
 
 
 def _layer(element: Element) -> Layer:

@@ -78,4 +78,16 @@ def stored_tensor(layer: Layer, weights: Array, file: str) -> ir.TensorProtocol:
             _T.UINT8,
             ir.Shape(shape),
         )
+    if name in ("u3", "u6"):
+        bits, count = int(name[1]), math.prod(shape)
+        stream = tensor_over(data[: (count * bits + 7) // 8], _T.UINT8, [(count * bits + 7) // 8], layer.name)
+        return ir.LazyTensor(
+            lambda: ir.Tensor(_fields(stream.numpy(), bits, count).reshape(shape)), _T.UINT8, ir.Shape(shape)
+        )
     return tensor_over(data, element_type(name), shape, layer.name)
+
+
+def _fields(stream: Array, bits: int, count: int) -> Array:
+    """Numbers of so many bits that follow each other across the bytes, low bits first."""
+    digits = np.unpackbits(stream, count=count * bits, bitorder="little").reshape(count, bits)
+    return np.packbits(digits, axis=1, bitorder="little")

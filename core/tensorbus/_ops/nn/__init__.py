@@ -7,6 +7,7 @@ from tensorbus._ops.definition import Operator
 _FAMILIES = (
     "attention",
     "blocks",
+    "box_selection",
     "convolution",
     "detection",
     "einsum",

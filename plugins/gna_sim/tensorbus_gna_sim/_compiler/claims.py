@@ -4,14 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-import numpy as np
-
 from tensorbus.plugin import Node, Offer, Refusal, Value, constant, is_constant, op_name
 from tensorbus_gna_sim._compiler import recurrent, windows
-from tensorbus_gna_sim._compiler.support import ACTIVATIONS, MOVES, QUANTISATION, check
+from tensorbus_gna_sim._compiler.support import ACTIVATIONS, MEANS, MOVES, QUANTISATION, check
 
 _SQUARES = "squares that lead to a root or a logarithm need 32 bits, and a layer's inputs have 16"
-_KEEP_SQUARES = MOVES | {"Add", "Sum", "Max", "Clip", "MatMul", "Gemm", "Mul", "Div"}
+_KEEP_SQUARES = MOVES | MEANS | {"Add", "Sum", "Max", "Clip", "MatMul", "Gemm", "Mul", "Div"}
 
 
 def claim(offer: Offer) -> None:
@@ -81,7 +79,7 @@ def _kernel(chain: list[Node]) -> str:
         **dict.fromkeys(QUANTISATION, "scale"),
         **dict.fromkeys(windows.POOLS, "pool"),
         **dict.fromkeys(recurrent.DEFAULT_ACTIVATIONS, "unrolled"),
-        **dict.fromkeys(("Gemm", "MatMul"), "affine"),
+        **dict.fromkeys(("Gemm", "MatMul", *MEANS), "affine"),
         "Conv": "conv",
     }
     return kernels.get(name, "diagonal")
@@ -92,23 +90,10 @@ def _unpaired(offer: Offer, taken: dict[Node, None]) -> Iterator[tuple[Node, str
     for node in taken:
         if op_name(node) == "QuantizeLinear" and not offer.escapes(node.outputs[0]):
             readers = offer.consumers(node.outputs[0])
-            if all(reader in taken and _undoes(reader, node) for reader in readers):
+            if all(reader in taken and op_name(reader) == "DequantizeLinear" for reader in readers):
                 paired.update((node, *readers))
         if op_name(node) in QUANTISATION and node not in paired:
-            yield (
-                node,
-                "takes QuantizeLinear and DequantizeLinear only as a pair with one scale and zero point",
-            )
-
-
-def _undoes(reader: Node, node: Node) -> bool:
-    def parameters(each: Node) -> list[object]:
-        return [
-            0 if value is None else np.asarray(constant(value)).item() for value in (*each.inputs, None)[1:3]
-        ]
-
-    is_plain = all(value is None or is_constant(value) for value in (*node.inputs[1:], *reader.inputs[1:]))
-    return op_name(reader) == "DequantizeLinear" and is_plain and parameters(reader) == parameters(node)
+            yield node, "takes QuantizeLinear and DequantizeLinear only as a pair"
 
 
 def _exponent(node: Node) -> float | None:

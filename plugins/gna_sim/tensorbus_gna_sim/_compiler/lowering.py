@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -24,8 +25,9 @@ from tensorbus.plugin import (
     op_name,
 )
 from tensorbus_gna_sim._compiler import recurrent, windows
-from tensorbus_gna_sim._compiler.layers import Buffer, Extent, Function, Grid, Layer, Part
+from tensorbus_gna_sim._compiler.layers import Buffer, Extent, Function, Layer, Part
 from tensorbus_gna_sim._compiler.network import ZERO, Network, Tensor
+from tensorbus_gna_sim._compiler.requantisation import Requantisation, lead_in
 from tensorbus_gna_sim._compiler.support import ACTIVATIONS, MOVES, RESHAPES, check
 from tensorbus_gna_sim._hardware import GENERATIONS
 
@@ -68,6 +70,11 @@ class _Lowering:
         self.uses = Counter([*(value for node in subgraph.nodes for value in node.inputs), *subgraph.outputs])
         for position, value in enumerate(subgraph.inputs):
             self.values[value] = self.network.input(position, info(value).static_shape, Extent(value.name))
+        inner = {value for node in subgraph.nodes for value in node.outputs if self.uses[value] == 1}
+        quantisers = (node for node in subgraph.nodes if op_name(node) == "QuantizeLinear")
+        self.lead_ins = {node: lead_in(node, inner.__contains__) for node in quantisers}
+        self.absorbed = {each for nodes in self.lead_ins.values() for each in nodes}
+        self.requantisations: dict[Value | None, Requantisation] = {}
 
     def add(self, node: Node) -> None:
         arguments = [
@@ -75,6 +82,9 @@ class _Lowering:
         ]
         behind = (each for value in node.inputs if value is not None for each in self.moves.get(value, ()))
         self.network.nodes = nodes = (*dict.fromkeys(behind), node)
+        if node in self.absorbed and isinstance(arguments[0], Tensor):
+            self.values[node.outputs[0]], self.moves[node.outputs[0]] = arguments[0], nodes
+            return
         results: Sequence[Any]
         if any(isinstance(argument, Tensor) for argument in arguments):
             fixed = {
@@ -130,6 +140,13 @@ class _Lowering:
         if name in ACTIVATIONS:
             x = next(argument for argument in arguments if isinstance(argument, Tensor))
             return [network.activate(x, self._function(node, arguments))]
+        if name == "QuantizeLinear":
+            found = self.requantisations[node.outputs[0]] = Requantisation(
+                node, self.lead_ins[node], *arguments[1:]
+            )
+            return [found.quantised(network, arguments[0])]
+        if name == "DequantizeLinear":
+            return [self.requantisations[node.inputs[0]].dequantised(network, *arguments)]
         if name in recurrent.DEFAULT_ACTIVATIONS:
             x = network.tensor(arguments[0])
             return recurrent.unroll(network, node, self.session.operators, x, *arguments[1:])
@@ -171,20 +188,6 @@ def _check_finite(node: Node, arguments: list[Any]) -> None:
             bad = np.isnan(argument) if op_name(node) in ACTIVATIONS else ~np.isfinite(argument)
             if bad.any():
                 raise Refusal(f"holds finite numbers only, but {value.name!r} has {argument[bad][0]}")
-
-
-def _grid(levels: Value, scale: Array, zero_point: Array | None) -> Grid:
-    limits, zero = np.iinfo(str(info(levels).dtype)), 0 if zero_point is None else zero_point.item()
-    step = scale.item()
-    return Grid((limits.min - zero) * step, (limits.max - zero) * step, 1 / step)
-
-
-def _quantize(
-    network: Network, node: Node, x: Tensor, scale: Array, zero_point: Array | None = None
-) -> Tensor:
-    if scale.item() <= 0:
-        raise Refusal(f"takes a scale above 0, not {scale.item()}")
-    return network.quantise(x, _grid(node.outputs[0], scale, zero_point))
 
 
 def _full(x: Tensor, node: Node) -> Tensor:
@@ -263,18 +266,31 @@ def _prelu(network: Network, node: Node, x: Tensor, slope: Array) -> Tensor:
     return network.add(network.scale(negative, slope.astype(np.float64) - 1), x)
 
 
+def _mean(network: Network, x: Tensor, axes: Sequence[int]) -> Tensor:
+    """An affine layer with one output, whose weights are all the same."""
+    rows = np.moveaxis(x.addresses, axes, range(-len(axes), 0))
+    count = math.prod(x.shape[axis] for axis in axes)
+    return network.affine(x.arranged(rows.reshape(-1, count)), np.full((1, count), 1 / count, np.float32))
+
+
+def _reduce_mean(network: Network, node: Node, x: Tensor, axes: Array | None = None) -> Tensor:
+    if axes is not None and axes.size:
+        return _mean(network, x, axes.ravel().tolist())
+    return _mean(network, x, () if attributes(node)["noop_with_empty_axes"] else range(len(x.shape)))
+
+
 _RULES: dict[str, Callable[..., Tensor]] = {
     "Add": _sum,
     "BatchNormalization": _batch_norm,
     "Conv": windows.convolution,
-    "DequantizeLinear": lambda network, node, x, *_: x,
     "Div": _divide,
     "Gemm": _gemm,
+    "GlobalAveragePool": lambda network, node, x: _mean(network, x, range(2, len(x.shape))),
     "MatMul": _matmul,
     "Mul": _multiply,
     "Neg": lambda network, node, x: network.scale(x, -1.0),
     "PRelu": _prelu,
-    "QuantizeLinear": _quantize,
+    "ReduceMean": _reduce_mean,
     "Sub": _subtract,
     "Sum": _sum,
     **dict.fromkeys(windows.POOLS, windows.pooling),

@@ -80,10 +80,12 @@ class Quantiser:
         return Constants(weights, bias, *self._table(layer, scale))
 
     def _tied_scale(self, leader: Extent) -> float:
-        peak = self._peaks[leader]
-        scales = {each.grid.scale if each.grid else None for each in self._tied[leader] if each.peak}
-        if len(scales) == 1 and (own := scales.pop()) is not None and own * peak <= TOP:
-            return own
+        peak, tied = self._peaks[leader], self._tied[leader]
+        scales = {each.grid.scale if each.grid else None for each in tied if each.peak}
+        if len(scales) == 1 and (own := scales.pop()) is not None:
+            lowest, highest = min(each.low for each in tied), max(each.high for each in tied)
+            if own * highest < TOP + 0.5 and own * lowest > -TOP - 1.5:
+                return own
         return _power_of_two(_INT16_TARGET, peak)
 
     def _weights_target(self, layer: Layer) -> float:

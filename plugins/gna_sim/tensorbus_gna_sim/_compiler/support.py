@@ -15,6 +15,7 @@ RESHAPES = frozenset({"Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze", 
 MOVES = RESHAPES | {"Slice", "Split", "Concat", "Gather", "Pad"}
 QUANTISATION = frozenset({"QuantizeLinear", "DequantizeLinear"})
 ARITHMETIC = frozenset({"Add", "Sub", "Sum", "Mul", "Div"})
+MEANS = frozenset({"GlobalAveragePool", "ReduceMean"})
 
 # Without calibration, any guess at their range would leave few bits for the values that occur.
 STEEP = frozenset({"Exp", "Log", "Pow", "Reciprocal", "Sqrt"})
@@ -24,7 +25,7 @@ ACTIVATIONS = STEEP | {
 }
 
 _OTHERS = {"Gemm", "MatMul", "Conv", "BatchNormalization", "Neg", "PRelu", *recurrent.DEFAULT_ACTIVATIONS}
-_SUPPORTED = MOVES | QUANTISATION | ARITHMETIC | ACTIVATIONS | windows.POOLS | _OTHERS
+_SUPPORTED = MOVES | QUANTISATION | ARITHMETIC | ACTIVATIONS | MEANS | windows.POOLS | _OTHERS
 
 # The inputs that go in the read-only section, or decide the layers.
 _CONSTANT_INPUTS = {
@@ -34,6 +35,7 @@ _CONSTANT_INPUTS = {
     "Gather": {1: "indices"},
     "Pad": {2: "padding value"},
     "PRelu": {1: "slope"},
+    "ReduceMean": {1: "axes"},
     **{name: {1: "scale", 2: "zero point"} for name in QUANTISATION},
     **{name: {1: "W", 2: "R", 3: "B", 7: "P"} for name in recurrent.DEFAULT_ACTIVATIONS},
 }

@@ -12,9 +12,9 @@ from tensorbus.plugin import Array, Node, Refusal, Window, attributes, info, op_
 from tensorbus_gna_sim._arithmetic import Pooling
 from tensorbus_gna_sim._compiler.layers import Extent, Kind
 from tensorbus_gna_sim._compiler.network import ZERO, Network, Tensor
-from tensorbus_gna_sim._hardware import Generation, ImageLimits
+from tensorbus_gna_sim._hardware import MODEL_BYTES, Generation, ImageLimits
 
-POOLS = frozenset({"MaxPool", "AveragePool", "GlobalMaxPool", "GlobalAveragePool"})
+POOLS = frozenset({"MaxPool", "AveragePool", "GlobalMaxPool"})
 
 Form = Literal["along width", "along height", "image", "pointwise"]
 
@@ -38,8 +38,6 @@ class Geometry:
             return None
         if len(x) > 4:
             raise Refusal(f"slides along at most 2 axes, not {len(x) - 2}")
-        if given.get("group", 1) != 1:
-            raise Refusal(f"convolves in 1 group, not {given['group']}")
         if op_name(node).startswith("Global"):
             if not _known(*x[2:]):
                 return None
@@ -48,9 +46,9 @@ class Geometry:
         if len(x) == 3:
             filler = {"begin": 0, "end": 0}
             window = Window(**{name: (filler.get(name, 1), *axes) for name, axes in vars(window).items()})
-        return cls(
-            window, x[1] if weights is None else weights[1], x[1] if weights is None else weights[0], pools
-        )
+        if weights is None:
+            return cls(window, x[1], x[1], pools)
+        return cls(window, weights[1] * given.get("group", 1), weights[0], pools)
 
     def padded(self, axis: int) -> Any:
         return self.window.input[axis] + self.window.begin[axis] + self.window.end[axis]
@@ -100,7 +98,7 @@ def convolution(network: Network, node: Node, x: Tensor, weights: Array, bias: A
     geometry, form = Geometry.of(node), forms(node, network.generation)[0]
     assert geometry is not None
     window, image = geometry.window, network.generation.image
-    addresses, filters = _channels_last(x.addresses), _channels_last(weights)
+    addresses, filters = _channels_last(x.addresses), _channels_last(_in_one_group(weights, x.shape[1]))
     pads: tuple[int, ...] = (0, 0)
     if form == "image" and image is not None and _pads_itself(window, image):
         pads = window.begin
@@ -153,6 +151,21 @@ def pooling(network: Network, node: Node, x: Tensor) -> Tensor:
     wanted = layer.output.addresses.reshape(shape)[:, : counts[0], : counts[1]]
     result = Tensor(_channels_first(wanted, node), layer)
     return result if wanted.shape == shape else replace(result, layer=None)
+
+
+def _in_one_group(weights: Array, channels: int) -> Array:
+    """The hardware has no groups, so each filter gets zeros for the channels of the other groups."""
+    filters, own, *kernel = weights.shape
+    if own == channels:
+        return weights
+    if 2 * filters * channels * math.prod(kernel) > MODEL_BYTES:
+        raise Refusal(
+            f"holds at most {MODEL_BYTES:,} bytes, and these filters need more once they span all groups"
+        )
+    groups = channels // own
+    dense = np.zeros((filters, groups, own, *kernel), weights.dtype)
+    dense[np.arange(filters), np.arange(filters) // (filters // groups)] = weights
+    return dense.reshape(filters, channels, *kernel)
 
 
 def _kind(form: Form) -> Kind:

@@ -14,6 +14,7 @@ from tensorbus._frontends.openvino.layers import (  # noqa: F401
     quantization,
     recurrent,
     reduction,
+    regions,
     resampling,
     signal,
     sources,

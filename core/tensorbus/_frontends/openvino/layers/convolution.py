@@ -4,16 +4,22 @@ from __future__ import annotations
 
 from typing import Any
 
-from onnx_ir import Value
+from onnx_ir import DataType, Value
 
 from tensorbus._frontends.openvino.builder import LayerBuilder, Operand
 from tensorbus._frontends.openvino.document import Layer
 from tensorbus._frontends.openvino.layers.table import converts
 from tensorbus._frontends.openvino.values import (
     dims,
+    dtype,
+    is_float,
     rank,
+    set_dims,
     size,
 )
+from tensorbus._graph import attributes
+
+_BYTES = (DataType.INT8, DataType.UINT8)
 
 
 def padding(layer: Layer, count: int) -> dict[str, Any]:
@@ -55,12 +61,43 @@ def _channels(weights: Value, groups: int, axis: int) -> int | None:
 @converts("Convolution", "GroupConvolution")
 def _convolution(b: LayerBuilder, x: Value, weights: Value) -> Value:
     merged, groups = _ungrouped(b, weights)
-    bias = _bias(b, _channels(weights, groups, int(merged is not weights)))
+    bias = _bias(b, _channels(weights, groups, int(merged is not weights))) if is_float(x) else None
     window = _window(b.layer)
     if min(pads := window.get("pads", [0])) < 0:
         x = b.op("Pad", x, [min(pad, 0) for pad in pads], None, list(range(2, 2 + len(pads) // 2)))
         window["pads"] = [max(pad, 0) for pad in pads]
-    return b.op("Conv", x, merged, bias, group=groups, **window)
+    if is_float(x):
+        return b.op("Conv", x, merged, bias, group=groups, **window)
+    (steps, zero), (filters, filters_zero) = _as_bytes(b, x), _as_bytes(b, weights)
+    if dtype(steps) in _BYTES and dtype(filters) in _BYTES:
+        set_dims(filters, dims(weights))
+        sums = b.op(
+            "ConvInteger", steps, _ungrouped(b, filters)[0], zero, filters_zero, group=groups, **window
+        )
+        sums.dtype = DataType.INT32
+    else:  # float64 holds the sums exactly
+        sums = b.op("Conv", *(b.cast(each, DataType.DOUBLE) for each in (x, merged)), group=groups, **window)
+    return b.cast(sums, dtype(x))
+
+
+def _as_bytes(b: LayerBuilder, x: Value) -> tuple[Value, Value | None]:
+    """The bytes and the one zero point that `x` was widened from, or else `x` itself."""
+
+    def unwidened(value: Value | None) -> Value | None:
+        node = None if value is None else value.producer()
+        source = node.inputs[0] if node is not None and node.op_type == "Cast" else value
+        return source if source is not None and source.dtype in _BYTES else None
+
+    if (steps := unwidened(x)) is not None:
+        return steps, None
+    if (node := x.producer()) is not None and node.op_type == "Reshape" and node.inputs[0] is not None:
+        steps, zero = _as_bytes(b, node.inputs[0])  # filters are put into groups last
+        return b.op("Reshape", steps, node.inputs[1], **attributes(node)), zero
+    if node is not None and node.op_type == "Sub" and (given := node.inputs[1]) is not None:
+        steps, zero = map(unwidened, node.inputs)
+        if steps is not None and zero is not None and steps.dtype == zero.dtype and set(dims(given)) <= {1}:
+            return steps, b.op("Reshape", zero, [])
+    return x, None
 
 
 @converts("ConvolutionBackpropData", "GroupConvolutionBackpropData")

@@ -23,7 +23,8 @@ from tensorbus._frontends.openvino.values import (
 from tensorbus._graph import Array
 
 _QUANTISED = (ir.DataType.INT8, ir.DataType.UINT8, ir.DataType.INT4, ir.DataType.UINT4)
-_WHOLE = 1e-4  # how far float32 rounding of the limits can move a zero point from an integer
+_WHOLE = 4e-7  # how far float32 rounding of the limits can move a zero point, as a share of the levels
+_FINER_THAN_FLOAT32 = 1 << 24  # steps, as in the 32-bit sums of models for GNA
 
 
 @converts("Convert")
@@ -109,35 +110,49 @@ def _fake_quantize(
 
 
 def _as_linear(b: LayerBuilder, x: Value, limits: Sequence[Value], steps: int) -> Value | None:
-    """QuantizeLinear and DequantizeLinear, where zero lies on both grids of levels."""
+    """QuantizeLinear and DequantizeLinear, with a shift before and after if zero is not one of the levels."""
     layout = _varying_axis(x, [dims(limit) for limit in limits])
-    if x.dtype != FLOAT or steps > 255 or layout is None or not all(map(stored, limits)):
+    if x.dtype != FLOAT or layout is None or not all(map(stored, limits)):
         return None
     low, high, out_low, out_high = (_flat(fixed(limit), *layout).astype(np.float64) for limit in limits)
-    grid, out_grid = _grid(low, high, steps), _grid(out_low, out_high, steps)
-    if grid is None or out_grid is None:
+    spans = np.array([high - low, out_high - out_low])
+    if not np.all(np.isfinite(spans) & (spans > 1e-30)):
         return None
-    (scale, zero), axis = grid, layout[0]
-    along_axis = [] if axis is None else [-1] + [1] * (rank(x) - axis - 1)
-    if steps < 255:
-        x = b.op("Min", x, high.astype(np.float32).reshape(along_axis))
-    if (odd := np.asarray(zero % 2)).any():
-        # ONNX rounds ties to even before it adds the zero point, and OpenVINO after.
-        x, zero = b.op("Add", x, np.asarray(scale * odd).reshape(along_axis)), np.asarray(zero - odd)
-    levels = b.op("QuantizeLinear", x, scale, zero, axis=axis)
-    levels.dtype = ir.DataType.UINT8
-    return _dequantize_linear(b, levels, *out_grid, axis)
+    axis = layout[0]
+
+    def spread(values: Array) -> Array:
+        return np.asarray(values, np.float32).reshape(
+            [] if axis is None else [-1] + [1] * (rank(x) - axis - 1)
+        )
+
+    if steps >= _FINER_THAN_FLOAT32:
+        clipped, gain = b.op("Max", b.op("Min", x, spread(high)), spread(low)), spans[1] / spans[0]
+        return b.op("Add", b.op("Mul", clipped, spread(gain)), spread(out_low - low * gain))
+    (scale, zero, shift), (out_scale, out_zero, out_shift) = (
+        _grid(low, high, steps),
+        _grid(out_low, out_high, steps),
+    )
+    is_shifted = shift.any() or out_shift.any()
+    if steps > 65535 or (is_shifted and (axis is not None or stored(x))):
+        return None
+    element = ir.DataType.UINT8 if steps <= 255 else ir.DataType.UINT16
+    # ONNX rounds ties to even before it adds the zero point, and OpenVINO after.
+    zero, shift = zero - zero % 2, shift + scale * (zero % 2)
+    inside = b.op("Min", x, spread(high)) if steps < element.max else x
+    inside = b.op("Add", inside, spread(shift)) if shift.any() else inside
+    levels = b.op("QuantizeLinear", inside, scale, np.asarray(zero, element.numpy()), axis=axis)
+    levels.dtype = element
+    result = _dequantize_linear(b, levels, out_scale, np.asarray(out_zero, element.numpy()), axis)
+    return b.op("Sub", result, spread(out_shift)) if out_shift.any() else result
 
 
-def _grid(low: Array, high: Array, steps: int) -> tuple[Array, Array] | None:
-    """The scale and zero point of evenly spaced levels, if one of them is zero."""
-    if not np.all(np.isfinite(low) & np.isfinite(high) & (low <= 0) & (high >= 0) & (high - low > 1e-30)):
-        return None
+def _grid(low: Array, high: Array, steps: int) -> tuple[Array, Array, Array]:
+    """The scale of evenly spaced levels, the level nearest to zero, and what to add to make that one zero."""
     scale = (high - low) / steps
-    zero = -low / scale
-    if np.any(abs(zero - np.rint(zero)) > _WHOLE):
-        return None
-    return np.asarray(scale, np.float32), np.asarray(np.rint(zero), np.uint8)
+    exact = -low / scale
+    zero = np.rint(exact).clip(0, steps)
+    is_whole = abs(exact - zero) <= _WHOLE * max(steps, 255)
+    return np.asarray(scale, np.float32), zero, np.where(is_whole, 0, (exact - zero) * scale)
 
 
 @converts("FakeConvert")
