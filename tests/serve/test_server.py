@@ -17,6 +17,7 @@ ONES = {"x": np.ones((1, 2), np.float32)}
 CONFIGS = {
     "counter": "model: counter.onnx\nstate: {total: next}\nserve: {max_sequences: 2}",
     "batched": "model: lookup.onnx\nserve: {name: batched, max_batch: 4, max_delay_ms: 30000}",
+    "quick": "model: lookup.onnx\nserve: {name: quick, max_batch: 4}",
     "flaky": "model: net.onnx\nserve: {name: flaky}\nfaults: [{device: cpu, at: launch, nth: 2}]",
     "narrow": "model: lookup.onnx\nserve: {name: narrow, max_batch: 9, max_delay_ms: 1500, max_queue: 2}",
 }
@@ -81,15 +82,15 @@ def test_tritons_configuration(server):
 
 def test_tritons_statistics(server):
     def counts():
-        (found,) = server.request("/v2/models/batched/stats")[1]["model_stats"]
+        (found,) = server.request("/v2/models/quick/stats")[1]["model_stats"]
         phases = found["inference_stats"]
         assert phases["success"]["ns"] >= phases["compute_infer"]["ns"] + phases["compute_input"]["ns"]
         by_phase = [phases[name]["count"] for name in ("success", "fail", "compute_infer")]
         return np.array([found["inference_count"], found["execution_count"], *by_phase])
 
     before = counts()
-    assert server.infer("batched", {"i": np.array([0, 1, 2, 0])})[0] == 200
-    assert server.infer("batched", {"wrong": np.array([0])})[0] == 400
+    assert server.infer("quick", {"i": np.array([0, 1, 2, 0])})[0] == 200
+    assert server.infer("quick", {"wrong": np.array([0])})[0] == 400
     assert (counts() - before).tolist() == [4, 1, 1, 1, 1]
     assert "net" in [entry["name"] for entry in server.request("/v2/models/stats")[1]["model_stats"]]
 
