@@ -132,10 +132,10 @@ def test_damage_is_named(old, new, message):
 
 def test_all_lacking_operators_are_named_at_once():
     lacking = XML.replace('"Add" version="opset1"', '"Warp" version="extension"').replace(
-        '"Const"', '"Proposal"'
+        '"Const"', '"PSROIPooling"'
     )
     with pytest.raises(
-        ModelError, match=r"Proposal \(opset1\) in layer 'w', Warp \(extension\) in layer 'größe'"
+        ModelError, match=r"PSROIPooling \(opset1\) in layer 'w', Warp \(extension\) in layer 'größe'"
     ):
         read(lacking)
 
