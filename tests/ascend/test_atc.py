@@ -1,6 +1,8 @@
 """`tensorbus atc`, and the files that it writes."""
 
+import shlex
 import struct
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -44,6 +46,37 @@ def test_a_file_runs_without_its_source(atc):
     assert CliRunner().invoke(main, ["run", path]).exit_code == 0
 
 
+def test_tuning_flags_change_nothing_and_reach_the_real_command(atc):
+    plain = Path(built(atc(dense()))).read_bytes()
+    result = atc(dense(), "--log", "error", "--enable_small=1", "--optypelist_for_implmode=Gelu;Tanh")
+    assert Path(built(result)).read_bytes() == plain
+    assert "simulator alone" in result.stderr and "warning" not in result.stderr
+    assert sorted(shlex.split(result.stderr.splitlines()[-1])) == [
+        "--enable_small_channel=1",
+        "--framework=5",
+        "--log=error",
+        "--model=source.onnx",
+        "--optypelist_for_implmode=Gelu;Tanh",
+        "--output=out/model",
+        "--soc_version=Ascend310P3",
+        "atc",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("flag", "value", "mode"),
+    [
+        ("modify_mixlist", "ops.json", "force_fp16"),
+        ("precision_mode", "force_fp32", "allow_fp32_to_fp16"),
+        ("precision_mode_v2", "mixed_float16", "allow_fp32_to_fp16"),
+    ],
+)
+def test_flags_that_would_change_the_numbers_warn(tmp_path, flag, value, mode):
+    with pytest.warns(tensorbus.TensorbusWarning, match=f"--{flag}.*numbers may differ"):
+        path = build_om(dense(), tmp_path / "model", **{flag: value})
+    assert read_om(path).options()["precision_mode"] == mode
+
+
 def test_the_file_has_the_real_header_and_table(tmp_path):
     data = build_om(dense(), tmp_path / "dense").read_bytes()
     assert struct.unpack_from("<4sII", data) == (b"IMOD", 256, 0x20000000)
@@ -66,8 +99,11 @@ def test_gears_survive(atc):
         tensorbus.load(path).run({"x": normal(2, 16)})
 
 
-def test_ranges_survive(atc):
-    path = built(atc(dense("N"), "--input_shape=x:2~5,16"))
+@pytest.mark.parametrize(
+    "flag", ["--input_shape=x:2~5,16", "--input-shape= x:[2~5, 16];", "--input_shape_range=x:[2~5,16]"]
+)
+def test_ranges_survive(atc, flag):
+    path = built(atc(dense("N"), flag))
     found = read_om(path).description
     assert (found.inputs[0].ranges, found.outputs[0].size, found.is_dynamic) == (
         ((2, 5), (16, 16)),
@@ -123,10 +159,11 @@ def test_inputs_and_outputs_can_be_changed(atc):
 @pytest.mark.parametrize(
     ("flag", "message"),
     [
-        ("--insert_op_conf=aipp.cfg", "does not support '--insert_op_conf'"),
+        ("--insert_op_conf=aipp.cfg", "cannot read aipp.cfg"),
+        ("--singleop=op.json", "does not support '--singleop'"),
         ("--framework=3", "TensorFlow"),
         ("--soc_version=Ascend310P", "Did you mean 'Ascend310P3'"),
-        ("--precision_mode=allow_mix_precision", "allow_mix_precision is not supported"),
+        ("--precision_mode=force_fp8", "force_fp8 is not supported"),
         ("--input_shape=x:2,sixteen", "--input_shape: expected"),
         ("--input_shape=z:2,16", "no input 'z'"),
         ("--input_shape=x:2", "input 'x' is [2, 16]"),
@@ -164,9 +201,9 @@ def test_a_file_cut_short_or_changed_anywhere_is_refused(tmp_path):
 
 def test_a_later_format_version_is_refused(tmp_path, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(file, "FORMAT_VERSION", 2)
+        patch.setattr(file, "FORMAT_VERSION", 3)
         path = build_om(dense(), tmp_path / "model")
-    with pytest.raises(AscendError, match="format version 2, and this Tensorbus reads 1"):
+    with pytest.raises(AscendError, match="format version 3, and this Tensorbus reads 1 to 2"):
         tensorbus.load(path)
 
 

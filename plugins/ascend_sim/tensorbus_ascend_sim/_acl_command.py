@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import os
-import signal
-import subprocess
+import shutil
 import sys
 import tempfile
 from collections.abc import Sequence
@@ -13,11 +12,11 @@ from typing import Any
 
 import click
 
-from tensorbus_ascend_sim._launcher.provider import child_environment, inherited_settings, other_acl
+from tensorbus_ascend_sim._launcher.process import run_command
+from tensorbus_ascend_sim._launcher.toolkit import TOOLKIT, inherited_settings, settings_variable
 
 _FILE = click.Path(exists=True, dir_okay=False, resolve_path=True)
 _FINDINGS_FAILED = 1
-_KILLED = 128
 
 
 @click.command("acl", context_settings={"allow_interspersed_args": False})
@@ -38,17 +37,17 @@ _KILLED = 128
 def acl(script: str, args: Sequence[str], is_module: bool, twins: Sequence[str], **flags: Any) -> None:
     """Run a pyACL script on the Ascend simulator.
 
-    The script and its child processes can `import acl`. A real installation is never shadowed. The exit
-    status is the script's.
+    The script and its child processes can import `acl`, `aclruntime` and `ais_bench`, and run `atc`. A real
+    installation is never shadowed. SCRIPT is a Python file, a shell script that ends in .sh, or a program on
+    the PATH, such as bash. The exit status is the script's.
     """
-    if not is_module and not os.path.exists(script):
-        raise click.BadParameter(f"{script!r} does not exist.", param_hint="SCRIPT")
+    command = [*_interpreter(script, is_module), script, *args]
     settings = {name: value for name, value in flags.items() if value}
     if twins:
         settings["twins"] = dict(map(_twin, twins))
-    if other := other_acl():
-        click.echo(f"note: `import acl` finds {other.origin!r}, so the simulator stands back.", err=True)
-    command = [sys.executable, "-m" if is_module else "--", script, *args]
+    for name in TOOLKIT.modules:
+        if real := TOOLKIT.real_module(name):
+            click.echo(f"note: `import {name}` finds {real.origin!r}, not the simulator.", err=True)
     if not _is_strict({**inherited_settings(), **settings}):
         sys.exit(_run(command, settings))
     with tempfile.NamedTemporaryFile(prefix="tensorbus-acl-") as report:
@@ -59,6 +58,16 @@ def acl(script: str, args: Sequence[str], is_module: bool, twins: Sequence[str],
     for finding in findings:
         click.echo("  " + "".join(char if char.isprintable() else "?" for char in finding), err=True)
     sys.exit(status or (_FINDINGS_FAILED if findings else 0))
+
+
+def _interpreter(script: str, is_module: bool) -> list[str]:
+    if is_module:
+        return [sys.executable, "-m"]
+    if os.path.exists(script):
+        return ["bash", "--"] if script.endswith(".sh") else [sys.executable, "--"]
+    if shutil.which(script, path=TOOLKIT.environment()["PATH"]):
+        return []
+    raise click.BadParameter(f"{script!r} does not exist.", param_hint="SCRIPT")
 
 
 def _twin(pair: str) -> tuple[str, str]:
@@ -80,15 +89,4 @@ def _is_strict(settings: dict[str, Any]) -> bool:
 
 
 def _run(command: Sequence[str], settings: dict[str, Any]) -> int:
-    with subprocess.Popen(command, env=os.environ | child_environment(settings)) as child:
-        # The terminal sends Ctrl-C to the script too, which decides what that means.
-        handlers = {
-            signal.SIGINT: signal.signal(signal.SIGINT, lambda *_: None),
-            signal.SIGTERM: signal.signal(signal.SIGTERM, lambda number, _: child.send_signal(number)),
-        }
-        try:
-            status = child.wait()
-        finally:
-            for number, handler in handlers.items():
-                signal.signal(number, handler)
-    return status if status >= 0 else _KILLED - status
+    return run_command(command, TOOLKIT.environment() | settings_variable(settings))

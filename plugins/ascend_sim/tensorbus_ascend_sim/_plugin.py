@@ -6,8 +6,9 @@ import os
 
 from tensorbus.plugin import ConfigError, Device, FrontEnd, Operator, Session, Subgraph, Task, hookimpl
 from tensorbus_ascend_sim._device import AscendDevice
+from tensorbus_ascend_sim._hardware.aipp import AIPP_OPERATOR
 from tensorbus_ascend_sim._offline.front_end import OmFrontEnd
-from tensorbus_ascend_sim._offline.vendor import OPERATOR
+from tensorbus_ascend_sim._offline.vendor import MACHINE_CODE_OPERATOR
 
 TENSORBUS_API = 1
 
@@ -30,7 +31,7 @@ def tensorbus_front_ends() -> list[FrontEnd]:
 
 @hookimpl
 def tensorbus_operators() -> list[Operator]:
-    return [OPERATOR]
+    return [AIPP_OPERATOR, MACHINE_CODE_OPERATOR]
 
 
 @hookimpl(trylast=True)  # so that another plugin can replace an executor

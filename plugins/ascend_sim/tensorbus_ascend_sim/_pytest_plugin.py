@@ -9,13 +9,15 @@ from types import ModuleType
 
 import pytest
 
+from tensorbus_ascend_sim._launcher.toolkit import TOOLKIT, settings_variable
+
 
 def pytest_addoption(parser: pytest.Parser) -> None:
     add = parser.getgroup("tensorbus").addoption
     add(
         "--tensorbus-acl",
         action="store_true",
-        help="let `import acl` give the Ascend simulator, from before collection and in child processes too",
+        help="provide the simulator as acl, aclruntime, ais_bench and atc, to conftests and children too",
     )
     add(
         "--tensorbus-acl-strict",
@@ -40,24 +42,20 @@ def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
         except ConfigError as error:
             raise pytest.UsageError(str(error)) from None
     if settings or given.tensorbus_acl:
-        from tensorbus_ascend_sim._launcher.provider import provided
-
         stack = contextlib.ExitStack()
-        stack.enter_context(provided(settings))
+        stack.enter_context(TOOLKIT.provided(settings_variable(settings)))
         early_config.add_cleanup(stack.close)
 
 
 @pytest.fixture
 def acl() -> Iterator[ModuleType]:
     """The simulated `acl` module, as in a new process. `acl.sim` injects faults and maps models."""
-    from tensorbus_ascend_sim._launcher.provider import other_acl, provided
-
-    if other := other_acl():
+    if other := TOOLKIT.real_module("acl"):
         pytest.skip(f"`import acl` finds {other.origin}, which the simulator does not shadow")
     from tensorbus_ascend_sim import acl as simulator
     from tensorbus_ascend_sim.acl._machine import machine
 
-    with provided({}):
+    with TOOLKIT.provided(settings_variable({})):
         simulator.sim.reset()
         yield simulator
         findings = simulator.sim.findings() if machine().settings.strict else []

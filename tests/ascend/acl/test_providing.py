@@ -70,6 +70,45 @@ def test_strict_fails_for_what_a_finaliser_does_at_exit(run):
     assert re.search(r"1 finding.*\n.*s\.py:9: double-free", done.stderr)
 
 
+def test_a_leak_that_a_finaliser_finds_at_exit_is_reported(run):
+    script = """
+        import acl
+        class Resource:
+            def __del__(self):
+                acl.rt.synchronize_device(0), acl.rt.reset_device(0), acl.finalize()
+        resource = Resource()
+        acl.init(), acl.rt.set_device(0), acl.rt.malloc(64, 0)
+    """
+    done = run(TENSORBUS, "acl", "--strict", "s.py", s=script)
+    assert (done.returncode, "ImportError" in done.stderr) == (1, False)
+    assert re.search(r"1 finding.*\n.*leak: never released", done.stderr)
+
+
+def test_a_shell_script_finds_atc_and_ais_bench(run, tmp_path):
+    np.save(tmp_path / "samples.npy", np.load(DIGITS / "samples.npy")[:20])
+    (tmp_path / "run.sh").write_text(
+        'atc --model="$1" --framework=5 --output=digits --input_shape=pixels:20,64 --log=error &&\n'
+        '"$2" -m ais_bench --model digits.om --input samples.npy --output . --output_dirname out --outfmt NPY'
+    )
+    done = run(TENSORBUS, "acl", "--strict", "run.sh", DIGITS / "digits.onnx", sys.executable)
+    assert done.returncode == 0, done.stderr
+    labels = np.load(tmp_path / "out" / "samples_0.npy").argmax(1)
+    assert np.mean(labels == np.load(DIGITS / "labels.npy")[:20]) >= 0.9
+
+
+def test_a_real_atc_and_a_real_ais_bench_come_first(run, tmp_path):
+    site = tmp_path / "site"
+    (site / "ais_bench").mkdir(parents=True)
+    (site / "ais_bench" / "__init__.py").touch()
+    (site / "ais_bench" / "__main__.py").write_text("print('real bench')")
+    (site / "atc").write_text("#!/bin/sh\necho real atc")
+    (site / "atc").chmod(0o755)
+    path = os.pathsep.join([os.environ["PATH"], str(site)])
+    assert run(TENSORBUS, "acl", "atc", env={"PATH": path}).stdout == "real atc\n"
+    script = "import runpy, sys; sys.path.append('site'); runpy.run_module('ais_bench', run_name='__main__')"
+    assert run(TENSORBUS, "acl", "s.py", s=script).stdout == "real bench\n"
+
+
 def test_a_real_installation_is_not_shadowed(run, tmp_path):
     site = tmp_path / "site"
     site.mkdir()
@@ -159,3 +198,19 @@ def test_an_ordinary_script_classifies_with_resnet50(run, tmp_path):
     (labels,), scores = ranked(done.stdout), np.float32(re.findall(r"\((.*?)\)", done.stdout))
     assert labels[0] == logits.argmax()
     np.testing.assert_allclose(scores, logits[labels], atol=1e-2 * np.abs(logits).max())
+
+
+@pytest.mark.models
+def test_a_jpeg_goes_through_dvpp_and_aipp_to_resnet50(run):
+    from matplotlib.cbook import get_sample_data
+    from PIL import Image
+
+    model, photo = CASES["resnet50"].path(), get_sample_data("grace_hopper.jpg", asfileobj=False)
+    flags = (f"--model={model}", "--framework=5", "--output=resnet50", f"--insert_op_conf={EXAMPLE}/aipp.cfg")
+    assert run(TENSORBUS, "acl", "atc", *flags).returncode == 0
+    done = run(TENSORBUS, "acl", "--strict", EXAMPLE / "classify_jpeg.py", "resnet50.om", photo)
+    assert (done.returncode, done.stderr) == (0, "")
+    pixels = np.asarray(Image.open(photo).resize((224, 224), Image.Resampling.BILINEAR)) / 255
+    x = ((pixels - (0.485, 0.456, 0.406)) / (0.229, 0.224, 0.225)).transpose(2, 0, 1)[None]
+    (logits,) = onnxruntime_outputs(model, {"pixel_values": np.float32(x)}).values()
+    assert ranked(done.stdout)[0][0] == logits.argmax()

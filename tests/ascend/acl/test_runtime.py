@@ -217,7 +217,7 @@ def test_every_way_of_importing(acl):
 
 
 @pytest.mark.parametrize(
-    "name", ["media.dvpp_malloc", "op.execute_v2", "mdl.create_aipp", "rt.mallok", "get_x"]
+    "name", ["media.vdec_send_frame", "op.execute_v2", "mdl.create_aipp", "rt.mallok", "get_x"]
 )
 def test_what_is_lacking_fails_by_name(acl, name):
     module, _, function = name.rpartition(".")

@@ -11,6 +11,7 @@ from tensorbus.plugin import (
     Array,
     Node,
     Operation,
+    Plan,
     Session,
     SimulatedMemory,
     TensorInfo,
@@ -31,6 +32,7 @@ class ModelContext:
     Attributes:
         kernels: the custom AI CPU kernels that its context had when it was loaded.
         overflowed_request: the latest run in which a node overflowed, so that only the first is named.
+        launched: if it is a list, each plan adds itself when it is launched.
     """
 
     def __init__(
@@ -44,6 +46,11 @@ class ModelContext:
         self.kernels = kernels
         self.variables = session.variables
         self.overflowed_request: int | None = None
+        self.launched: list[Plan] | None = None
+
+    def note_launch(self, plan: Plan) -> None:
+        if (launched := self.launched) is not None:
+            launched.append(plan)
 
     def operation(self, node: Node) -> Operation:
         """The node's shape rule with its custom kernel, or else with the core's."""

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 
 from tensorbus.plugin import Binding, Estimate, attributes, op_name
 from tensorbus_ascend_sim._davinci.products import Product, product_of
-from tensorbus_ascend_sim._davinci.tasks import FRACTAL, KernelTask, Op, Tensor
+from tensorbus_ascend_sim._davinci.tasks import FRACTAL, HeldTensor, KernelTask, Op
 from tensorbus_ascend_sim._davinci.units import ARITHMETIC, ELEMENTWISE, MOVES, ROWS, Unit
 from tensorbus_ascend_sim._hardware.chips import Chip
 
@@ -60,7 +60,7 @@ class Work:
 
 
 def task_work(task: KernelTask, binding: Binding, all_weights: int) -> Work:
-    def nbytes(tensors: Iterable[Tensor]) -> int:
+    def nbytes(tensors: Iterable[HeldTensor]) -> int:
         return sum(tensor.chip_bytes(binding.shape(tensor.value)) for tensor in tensors)
 
     maps = [tensor for tensor in task.inputs if not tensor.is_constant and not task.is_epilogue]
@@ -163,3 +163,7 @@ def _vector_bytes(op: Op, binding: Binding) -> int:
         name in ROWS and not name.startswith("Reduce")
     )
     return nbytes * (6 if is_compound else 1)
+
+
+def accuracy_note(chip: Chip) -> str:
+    return ""

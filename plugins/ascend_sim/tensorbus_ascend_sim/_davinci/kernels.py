@@ -17,10 +17,10 @@ from tensorbus.plugin import Array, HostFunction, Launch, Session, Symbol, Tenso
 from tensorbus_ascend_sim._davinci.context import ModelContext
 from tensorbus_ascend_sim._davinci.host_graph import HostGraph
 from tensorbus_ascend_sim._davinci.overflow import has_non_finite, limited
-from tensorbus_ascend_sim._davinci.tasks import KernelTask, Op, Order, Tensor
+from tensorbus_ascend_sim._davinci.tasks import HeldTensor, KernelTask, Op, Order
 from tensorbus_ascend_sim._davinci.units import FLOAT16, FLOAT32, MOVES, dtype_of
 
-Constants = Callable[[Tensor], Array]
+Constants = Callable[[HeldTensor], Array]
 
 _CANNOT_OVERFLOW = MOVES | {"MaxPool", "GlobalMaxPool", "ReduceMax", "ReduceMin", "Softmax", "Relu", "TopK"}
 _KEEP_INFINITY = frozenset({"Add", "Sub", "Mul", "Sum", "Neg", "Abs", "BatchNormalization"})
@@ -100,7 +100,7 @@ class CustomKernel:
         (self._op,) = task.ops
         self._context = context
         self._operation = context.operation(self._op.node)
-        self._fixed: dict[Tensor | None, Any] = {t: constants(t) for t in task.inputs if t.is_constant}
+        self._fixed: dict[HeldTensor | None, Any] = {t: constants(t) for t in task.inputs if t.is_constant}
         self.arguments = [tensor for tensor in task.inputs if not tensor.is_constant]
 
     def run(self, arguments: Sequence[Array], results: Sequence[Array], launch: Launch) -> None:
@@ -156,7 +156,7 @@ class _Function:
         self.function = graph.compile(results)
 
 
-def _apply(graph: HostGraph, op: Op, values: Mapping[Tensor, Value], exact: bool) -> Sequence[Value]:
+def _apply(graph: HostGraph, op: Op, values: Mapping[HeldTensor, Value], exact: bool) -> Sequence[Value]:
     inputs: list[Value | None] = []
     for tensor in op.inputs:
         if tensor is None:
@@ -169,7 +169,7 @@ def _apply(graph: HostGraph, op: Op, values: Mapping[Tensor, Value], exact: bool
     return [value for value in inputs if value is not None] if op.converts else graph.like(op.node, inputs)
 
 
-def _decides_shapes(tensor: Tensor, ops: Sequence[Op], session: Session) -> bool:
+def _decides_shapes(tensor: HeldTensor, ops: Sequence[Op], session: Session) -> bool:
     return any(
         each is tensor and position in session.operators[op_name(op.node)].shape_inputs
         for op in ops
@@ -184,7 +184,7 @@ def _may_overflow(op: Op) -> bool:
     return op_name(op.node) not in _CANNOT_OVERFLOW
 
 
-def _hidden(ops: Sequence[Op]) -> list[Tensor]:
+def _hidden(ops: Sequence[Op]) -> list[HeldTensor]:
     """The results within a task whose overflow the next node could hide, as Relu hides minus infinity."""
     hidden, at_risk = [], False
     for op, after in itertools.pairwise(ops):

@@ -9,12 +9,12 @@ from tensorbus.plugin import DType, Node, Offer, Subgraph, Value, attributes, in
 from tensorbus_ascend_sim._davinci.context import ModelContext
 from tensorbus_ascend_sim._davinci.tasks import (
     Format,
+    HeldTensor,
     KernelTask,
     Op,
     Order,
     Storage,
     TaskList,
-    Tensor,
     plain_order,
 )
 from tensorbus_ascend_sim._davinci.tensors import Tensors, new_tensor
@@ -76,7 +76,7 @@ class _Lowering:
         self._subgraph = subgraph
         self._context = context
         self._tensors = Tensors(subgraph, context, self.task_list)
-        self._cube_results: set[Tensor] = set()
+        self._cube_results: set[HeldTensor] = set()
         self._assigned = {node: assign(node, context) for node in subgraph.nodes}
         self._int8 = {node for node in subgraph.nodes if self._fits_int8_cube(node)}
         for node in self._int8:  # integer products are exact, so no mode moves them off the cube
@@ -204,7 +204,7 @@ class _Lowering:
         for node in absorbed:
             self.task_list.kernels.setdefault(node, kernel)
 
-    def _operand(self, node: Node, position: int, is_head: bool, ops: list[Op]) -> Tensor:
+    def _operand(self, node: Node, position: int, is_head: bool, ops: list[Op]) -> HeldTensor:
         """An input in the type and format that the node needs. An int8 product's dequantiser joins `ops`."""
         value, name = node.inputs[position], op_name(node)
         assert value is not None
@@ -228,7 +228,7 @@ class _Lowering:
             value, dtype_of(value) if unrounded else self._held_type(value, node), format, node
         )
 
-    def _tensor(self, value: Value, dtype: DType, format: Format | None, node: Node) -> Tensor:
+    def _tensor(self, value: Value, dtype: DType, format: Format | None, node: Node) -> HeldTensor:
         if self._tensors.is_fixed(value):
             return self._tensors.weight(value, dtype, format or "ND")
         tensor = self._tensors.as_type(self._tensors.held[value], dtype, node)
@@ -254,7 +254,7 @@ class _Lowering:
                 return "FRACTAL_NZ"
         return "ND"
 
-    def _laid_out(self, result: Tensor, head: Node, read: Sequence[Tensor]) -> Tensor:
+    def _laid_out(self, result: HeldTensor, head: Node, read: Sequence[HeldTensor]) -> HeldTensor:
         """The result in the format that the chip gives it, and the order that saves the host a copy."""
         name, rank = op_name(head), len(result.order)
         format, order = self._own_format(head, result.value), result.order

@@ -12,7 +12,7 @@ from tensorbus_ascend_sim._davinci.kernels import CustomKernel, Kernel, Rounding
 from tensorbus_ascend_sim._davinci.lowering import lower
 from tensorbus_ascend_sim._davinci.overflow import LARGEST, has_non_finite
 from tensorbus_ascend_sim._davinci.plan import DavinciPlan
-from tensorbus_ascend_sim._davinci.tasks import KernelTask, Tensor
+from tensorbus_ascend_sim._davinci.tasks import HeldTensor, KernelTask
 from tensorbus_ascend_sim._davinci.units import FLOAT16
 
 _ELEMENTS_AT_ONCE = 1 << 20
@@ -80,13 +80,13 @@ class DavinciModel:
         self.kernels.clear()
         self._weights = None
 
-    def _constant(self, tensor: Tensor) -> Array:
+    def _constant(self, tensor: HeldTensor) -> Array:
         assert tensor.storage.contents is not None
         if tensor.storage.place != "weights":
             return tensor.storage.contents()
         return np.ndarray(info(tensor.value).static_shape, tensor.dtype, self._weights, tensor.storage.index)
 
-    def _load_weight(self, tensor: Tensor, rounding: Rounding) -> None:
+    def _load_weight(self, tensor: HeldTensor, rounding: Rounding) -> None:
         assert tensor.storage.contents is not None
         source, target = tensor.storage.contents(), self._constant(tensor)
         if tensor.dtype != FLOAT16 or source.dtype == FLOAT16:
@@ -100,7 +100,7 @@ class DavinciModel:
                 self._clamp(tensor, exact, half)
         release_pages(source)
 
-    def _clamp(self, tensor: Tensor, exact: Array, half: Array) -> None:
+    def _clamp(self, tensor: HeldTensor, exact: Array, half: Array) -> None:
         beyond = np.isinf(half) & np.isfinite(exact)
         if beyond.any():
             half[beyond] = np.copysign(LARGEST, exact[beyond])

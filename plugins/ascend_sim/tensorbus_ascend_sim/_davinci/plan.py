@@ -25,7 +25,7 @@ from tensorbus.plugin import (
 from tensorbus_ascend_sim._davinci.context import ModelContext
 from tensorbus_ascend_sim._davinci.cost import estimate, task_work
 from tensorbus_ascend_sim._davinci.kernels import CustomKernel, Kernel
-from tensorbus_ascend_sim._davinci.tasks import OFFSET_ALIGNMENT, KernelTask, Storage, TaskList, Tensor
+from tensorbus_ascend_sim._davinci.tasks import OFFSET_ALIGNMENT, HeldTensor, KernelTask, Storage, TaskList
 from tensorbus_ascend_sim._davinci.units import dtype_of
 from tensorbus_ascend_sim._om.description import padded
 
@@ -79,6 +79,7 @@ class DavinciPlan(Plan):
         ]
 
     def launch(self, inputs: Sequence[Any], launch: Launch) -> Sequence[Any]:
+        self._context.note_launch(self)
         outputs = [launch.allocate(dtype, shape) for dtype, shape in self._outputs]
         buffers = [*map(self._bytes, (launch.workspace, *inputs, *outputs)), *self._parameters]
         view, timed, recorded = np.ndarray, launch.timed, 0
@@ -107,7 +108,7 @@ class DavinciPlan(Plan):
             return None
         return self._context.memory.view(Buffer(buffer.handle, _BYTES, (buffer.nbytes,)))
 
-    def _view(self, tensor: Tensor) -> _View:
+    def _view(self, tensor: HeldTensor) -> _View:
         sizes, storage = self._binding.shape(tensor.value), tensor.storage
         shape = tuple(sizes[axis] for axis in tensor.order)
         if storage.place == "feature map":

@@ -34,7 +34,7 @@ class Storage:
 
 
 @dataclass(frozen=True, eq=False)
-class Tensor:
+class HeldTensor:
     """A value of the graph as the device holds it.
 
     Attributes:
@@ -77,8 +77,8 @@ class Op:
     """
 
     node: Node
-    inputs: tuple[Tensor | None, ...]
-    outputs: tuple[Tensor, ...]
+    inputs: tuple[HeldTensor | None, ...]
+    outputs: tuple[HeldTensor, ...]
     converts: bool = False
     as_declared: bool = False
 
@@ -96,8 +96,8 @@ class KernelTask:
     label: str
     unit: Unit
     nodes: tuple[Node, ...]
-    inputs: tuple[Tensor, ...]
-    outputs: tuple[Tensor, ...]
+    inputs: tuple[HeldTensor, ...]
+    outputs: tuple[HeldTensor, ...]
     ops: tuple[Op, ...] = ()
     is_int8: bool = False
     is_custom: bool = False
@@ -109,7 +109,7 @@ class TaskList:
     """`kernels` says how each node is run."""
 
     tasks: list[KernelTask] = field(default_factory=list)
-    weights: list[Tensor] = field(default_factory=list)
+    weights: list[HeldTensor] = field(default_factory=list)
     weight_size: int = 0
     kernels: dict[Node, str] = field(default_factory=dict)
 

@@ -13,12 +13,12 @@ from tensorbus_ascend_sim._davinci.context import ModelContext
 from tensorbus_ascend_sim._davinci.tasks import (
     OFFSET_ALIGNMENT,
     Format,
+    HeldTensor,
     KernelTask,
     Op,
     Order,
     Storage,
     TaskList,
-    Tensor,
     plain_order,
     round_up,
 )
@@ -35,12 +35,12 @@ class Tensors:
     """
 
     def __init__(self, subgraph: Subgraph, context: ModelContext, task_list: TaskList) -> None:
-        self.held: dict[Value, Tensor] = {}
+        self.held: dict[Value, HeldTensor] = {}
         self.folded: set[Node] = set()
         self._context = context
         self._list = task_list
-        self._weights: dict[tuple[Value, DType], Tensor] = {}
-        self._converted: dict[tuple[Tensor, object], Tensor] = {}
+        self._weights: dict[tuple[Value, DType], HeldTensor] = {}
+        self._converted: dict[tuple[HeldTensor, object], HeldTensor] = {}
         for index, value in enumerate(subgraph.inputs):
             self.held[value] = new_tensor(
                 value, dtype_of(value), storage=Storage(value.name or "", "input", index)
@@ -56,12 +56,12 @@ class Tensors:
     def is_fixed(self, value: Value) -> bool:
         return is_constant(value) or value.producer() in self.folded
 
-    def shape_constant(self, value: Value) -> Tensor:
+    def shape_constant(self, value: Value) -> HeldTensor:
         """A constant that decides shapes. It is part of the task, not of the weights."""
         storage = Storage(value.name or "", "shape constant", contents=self._contents(value))
         return new_tensor(value, dtype_of(value), storage=storage)
 
-    def weight(self, value: Value, dtype: DType, format: Format = "ND") -> Tensor:
+    def weight(self, value: Value, dtype: DType, format: Format = "ND") -> HeldTensor:
         if (value, dtype) not in self._weights:
             storage = Storage(value.name or "", "weights", self._list.weight_size, self._contents(value))
             tensor = self._weights[value, dtype] = new_tensor(value, dtype, format=format, storage=storage)
@@ -70,19 +70,19 @@ class Tensors:
             self._list.weight_size += round_up(nbytes, OFFSET_ALIGNMENT)
         return self._weights[value, dtype]
 
-    def as_type(self, tensor: Tensor, dtype: DType, node: Node) -> Tensor:
+    def as_type(self, tensor: HeldTensor, dtype: DType, node: Node) -> HeldTensor:
         if tensor.dtype != dtype and (tensor, dtype.str) not in self._converted:
             target = new_tensor(tensor.value, dtype, tensor.order, tensor.format)
             self._converted[tensor, dtype.str] = self.copy("Cast", tensor, target, node)
         return tensor if tensor.dtype == dtype else self._converted[tensor, dtype.str]
 
-    def as_format(self, tensor: Tensor, format: Format, node: Node) -> Tensor:
+    def as_format(self, tensor: HeldTensor, format: Format, node: Node) -> HeldTensor:
         if tensor.format != format and (tensor, format) not in self._converted:
             target = dataclasses.replace(tensor, format=format)
             self._converted[tensor, format] = self.account("TransData", tensor, target, node)
         return tensor if tensor.format == format else self._converted[tensor, format]
 
-    def as_plain(self, tensor: Tensor, node: Node) -> Tensor:
+    def as_plain(self, tensor: HeldTensor, node: Node) -> HeldTensor:
         """In ND and in C order, so that any shape can be laid over it."""
         if tensor.is_plain:
             return self.as_format(tensor, "ND", node)
@@ -91,12 +91,12 @@ class Tensors:
             self._converted[tensor, None] = self.copy("TransData", tensor, target, node)
         return self._converted[tensor, None]
 
-    def copy(self, label: str, source: Tensor, target: Tensor, node: Node) -> Tensor:
+    def copy(self, label: str, source: HeldTensor, target: HeldTensor, node: Node) -> HeldTensor:
         op = Op(node, (source,), (target,), converts=True)
         self._list.tasks.append(KernelTask(label, "vector", (node,), (source,), (target,), (op,)))
         return target
 
-    def account(self, label: str, source: Tensor, view: Tensor, node: Node) -> Tensor:
+    def account(self, label: str, source: HeldTensor, view: HeldTensor, node: Node) -> HeldTensor:
         """A task that costs the chip time and memory, where a view serves the simulator."""
         target = dataclasses.replace(view, copy=Storage(f"{view.value.name} ({label} to {view.format})"))
         self._list.tasks.append(KernelTask(label, "vector", (node,), (source,), (target,)))
@@ -112,9 +112,9 @@ def new_tensor(
     order: Order | None = None,
     format: Format = "ND",
     storage: Storage | None = None,
-) -> Tensor:
+) -> HeldTensor:
     order = plain_order(value) if order is None else order
-    return Tensor(value, dtype, storage or Storage(value.name or ""), order, format)
+    return HeldTensor(value, dtype, storage or Storage(value.name or ""), order, format)
 
 
 def _evaluate(value: Value, context: ModelContext) -> Array:

@@ -8,6 +8,7 @@ import numpy as np
 
 from tensorbus.plugin import DType, Node, Value, info, op_name, origins
 from tensorbus_ascend_sim._davinci.context import ModelContext
+from tensorbus_ascend_sim._hardware.aipp import AIPP
 
 Unit: TypeAlias = Literal["cube", "vector", "aicpu"]
 
@@ -47,6 +48,7 @@ _VECTOR = (
     | POOLS
     | ROWS
     | QUANTISERS
+    | {AIPP}
     | _names("Equal Greater GreaterOrEqual Less LessOrEqual And Or Xor Not IsNaN IsInf Resize Hardmax")
 )
 _AI_CORE_TYPES = _names("float32 float16 bool int8 uint8 int16 uint16 int32 uint32")

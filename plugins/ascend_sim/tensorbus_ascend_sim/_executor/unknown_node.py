@@ -76,6 +76,7 @@ class _NodePlan(Plan):
 
     def launch(self, inputs: Sequence[Any], launch: Launch) -> Sequence[Any]:
         task, memory, start = self._task, self._task.hybrid.memory, time.perf_counter_ns()
+        task.hybrid.note_launch(self)
         arrays = [*map(memory.view, inputs), *self._parameters]
         outputs = []
         for result in task.compute(arrays, self._binding):

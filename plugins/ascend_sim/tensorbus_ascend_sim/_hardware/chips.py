@@ -25,6 +25,8 @@ class Chip:
         vector_cores: cores with only a vector unit. With none, the AI cores' vector units do that work.
         overflow: what a value beyond float16's range becomes.
         shape_ranges: whether `atc` accepts a range for a dimension.
+        aipp_padded_width: the widest picture that AIPP's padding may give.
+        jpeg_width_stride: what the rows of a decoded JPEG are a multiple of.
         max_streams, max_events, max_models: how many may exist at once on one device.
     """
 
@@ -46,6 +48,8 @@ class Chip:
     max_streams: int = field(default=1024, metadata=_POSITIVE)
     max_events: int = field(default=1024, metadata=_POSITIVE)
     max_models: int = field(default=1024, metadata=_POSITIVE)
+    aipp_padded_width: int = field(default=1080, metadata=_POSITIVE)
+    jpeg_width_stride: int = field(default=128, metadata=_POSITIVE)
 
     @property
     def memory_bytes(self) -> int:

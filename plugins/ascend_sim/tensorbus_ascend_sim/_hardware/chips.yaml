@@ -25,6 +25,9 @@ chips:
     l2_write_rate: 128
     l0c_kib: 128
     shape_ranges: false
+    aipp_padded_width: 4096
+  Ascend310B2: {base: Ascend310B1}
+  Ascend310B3: {base: Ascend310B1}
   Ascend310B4:
     base: Ascend310B1
     clock_mhz: 500
@@ -43,6 +46,12 @@ chips:
     l1_kib: 1024
     l0c_kib: 256
     ub_kib: 256
+    jpeg_width_stride: 64
+  Ascend310P1:
+    base: Ascend310P3
+    ai_cores: 10
+    vector_cores: 8
+    ai_cpus: 8
   Ascend910A:
     ai_cores: 32
     vector_cores: 0
@@ -56,6 +65,11 @@ chips:
     l1_kib: 1024
     l0c_kib: 256
     ub_kib: 256
+  Ascend910B: # a slower 910A, and no relative of the 910B1 to 910B4
+    base: Ascend910A
+    ai_cores: 30
+    ai_cpus: 6
+    clock_mhz: 900
   Ascend910B2:
     base: Ascend910A
     ai_cores: 24
@@ -69,6 +83,16 @@ chips:
     l0c_kib: 128
     ub_kib: 192
     overflow: infinity
+    aipp_padded_width: 4096
+  Ascend910B1:
+    base: Ascend910B2
+    clock_mhz: 1850
+    memory_gb_per_s: 1421 # likewise
+  Ascend910B3:
+    base: Ascend910B2
+    ai_cores: 20
+    vector_cores: 40
+    memory_gb_per_s: 1152 # likewise
   Ascend910B4:
     base: Ascend910B2
     ai_cores: 20
@@ -77,3 +101,6 @@ chips:
     memory_mib: 32768
     memory_gb_per_s: 960 # likewise
     l2_mib: 96
+  # Recipes also write these names of families.
+  Ascend310B: {base: Ascend310B1}
+  Ascend910: {base: Ascend910A}

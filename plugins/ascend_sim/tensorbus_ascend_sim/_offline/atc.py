@@ -4,12 +4,19 @@ from __future__ import annotations
 
 import dataclasses
 import os
+import warnings
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
-from tensorbus.plugin import ConfigError, Runtime, did_you_mean, parse_options
+import onnx_ir as ir
+
+from tensorbus.plugin import ConfigError, Runtime, TensorbusWarning, did_you_mean, parse_options
+from tensorbus_ascend_sim._hardware.chips import Chip
 from tensorbus_ascend_sim._offline import edits
+from tensorbus_ascend_sim._offline.aipp_config import read_aipp_config
 from tensorbus_ascend_sim._offline.describing import describe_model
+from tensorbus_ascend_sim._offline.flags import NUMERIC_FLAGS, TUNING_FLAGS
 from tensorbus_ascend_sim._om.file import DEVICE, write_om
 from tensorbus_ascend_sim._om.gears import DYNAMIC, Dims
 from tensorbus_ascend_sim._options import AscendOptions
@@ -19,6 +26,25 @@ _FORMATS = ("NCHW", "NHWC", "ND", "NCDHW", "NDHWC")
 _MODES = {
     "precision_mode": {mode: mode for mode in ("force_fp16", "allow_fp32_to_fp16", "must_keep_origin_dtype")},
     "precision_mode_v2": {"fp16": "force_fp16", "origin": "must_keep_origin_dtype"},
+}
+# The vendor picks each operator's type in these modes by lists that are not public.
+_NEAREST_MODE = "allow_fp32_to_fp16"
+_APPROXIMATED_MODES = {
+    "precision_mode": (
+        "force_fp32",
+        "cube_fp16in_fp32out",
+        "allow_mix_precision",
+        "allow_mix_precision_fp16",
+        "allow_mix_precision_bf16",
+        "allow_fp32_to_bf16",
+    ),
+    "precision_mode_v2": (
+        "cube_fp16in_fp32out",
+        "mixed_float16",
+        "mixed_bfloat16",
+        "mixed_hif8",
+        "cube_hif8",
+    ),
 }
 
 
@@ -39,11 +65,15 @@ def build_om(
     output_type: str | None = None,
     input_fp16_nodes: str | None = None,
     out_nodes: str | None = None,
+    input_shape_range: str | None = None,
+    insert_op_conf: str | os.PathLike[str] | None = None,
+    **ignored: object,
 ) -> Path:
     """Do what `tensorbus atc` does, and return the file's path. The keywords are its flags.
 
     `model` is anything that `tensorbus.load` takes. `.om` is appended to `output` unless it ends so.
     """
+    _check_ignored(ignored)
     if str(framework) != "5":
         kind = _OTHER_FRAMEWORKS.get(str(framework), "no framework")
         raise ConfigError(f"--framework={framework} is {kind}, but only 5 (ONNX) is supported")
@@ -51,10 +81,14 @@ def build_om(
         _choice("input_format", input_format, _FORMATS)
     if dynamic_dims and input_format not in (None, "ND"):
         raise ConfigError(f"--dynamic_dims needs --input_format=ND, not {input_format}")
+    if dynamic_dims and insert_op_conf:
+        raise ConfigError("--insert_op_conf and --dynamic_dims exclude each other. Keep one.")
     if not os.path.basename(output):
         raise ConfigError(f"--output must end with a file's name, but is {os.fspath(output)!r}")
     path = Path(os.fspath(output).removesuffix(".om") + ".om").expanduser()
-    shapes, ranges = _input_shapes(input_shape or "")
+    shapes, ranges = _input_shapes("input_shape", input_shape)
+    open_shapes, more_ranges = _input_shapes("input_shape_range", input_shape_range)
+    shapes, ranges = shapes | open_shapes, ranges | more_ranges
     options: dict[str, Any] = {
         "precision_mode": _precision_mode(precision_mode=precision_mode, precision_mode_v2=precision_mode_v2),
         "keep_dtype": _listed_nodes(Path(keep_dtype)) if keep_dtype else [],
@@ -75,21 +109,59 @@ def build_om(
         edits.pin_inputs(graph.model.graph, shapes)
         if out_nodes:
             edits.choose_outputs(graph.model, _items(out_nodes))
-        edits.take_half(graph.model.graph, _items(input_fp16_nodes or ""))
+        halves = _items(input_fp16_nodes or "")
+        edits.take_half(graph.model.graph, halves)
+        parsed = parse_options(AscendOptions, options)
+        formats = dict.fromkeys(edits.input_shapes(graph.model.graph), input_format or "")
+        if insert_op_conf:
+            config, channels_last = Path(insert_op_conf), input_format == "NHWC"
+            for name in _insert_aipp(graph.model.graph, config, channels_last, parsed.chip(), halves, ranges):
+                formats[name] = "NHWC"
         if output_type:
             with runtime.compile(graph, ["cpu"], {"cpu": {"jit": False}}) as plain:
                 dtypes = {spec.name: spec.dtype for spec in plain.outputs}
             edits.convert_outputs(graph.model.graph, _items(output_type), dtypes)
-        if gears := parse_options(AscendOptions, options).gears():
+        if gears := parsed.gears():
             gears.check(edits.input_shapes(graph.model.graph))
         compiled = runtime.compile(graph, [DEVICE], {DEVICE: options})
-        description = describe_model(runtime, graph, compiled, DEVICE, input_format)
+        description = describe_model(runtime, graph, compiled, DEVICE, formats)
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
     except OSError as error:
         raise ConfigError(f"--output: cannot make the folder {path.parent}: {error.strerror}") from None
     write_om(path, graph, description, options)
     return path
+
+
+def _check_ignored(flags: dict[str, object]) -> None:
+    known = (*TUNING_FLAGS, *NUMERIC_FLAGS)
+    for flag, value in flags.items():
+        if flag not in known:
+            raise TypeError(f"atc has no flag {flag!r}.{did_you_mean(flag, known)}")
+        if flag in NUMERIC_FLAGS and str(value).lower() not in ("none", "", "0", "false"):
+            _warn(f"--{flag} is ignored. On a chip it {NUMERIC_FLAGS[flag]}, so the numbers may differ.")
+
+
+def _warn(message: str) -> None:
+    warnings.warn(message, TensorbusWarning, stacklevel=4)
+
+
+def _insert_aipp(
+    graph: ir.Graph, config: Path, channels_last: bool, chip: Chip, halves: list[str], ranged: Collection[str]
+) -> list[str]:
+    """Return the names of the inputs that now take pictures."""
+    shapes, treated = edits.input_shapes(graph), list[str]()
+    for block in read_aipp_config(config):
+        name = block.input_among(list(shapes))
+        if name in treated:
+            raise block.error(f"input {name!r} has two blocks. Set related_input_rank in each.")
+        if name in halves or name in ranged:
+            raise block.error(f"input {name!r} cannot also have a range, or be in --input_fp16_nodes")
+        edits.insert_aipp(
+            graph, name, *block.fit(shapes[name], edits.input_type(graph, name), channels_last, chip)
+        )
+        treated.append(name)
+    return treated
 
 
 def _items(text: str) -> list[str]:
@@ -108,8 +180,10 @@ def _precision_mode(**flags: str | None) -> str:
     if len(given) > 1:
         raise ConfigError("--precision_mode and --precision_mode_v2 exclude each other. Keep one.")
     for flag, mode in given.items():
-        _choice(flag, mode, _MODES[flag])
-        return _MODES[flag][mode]
+        _choice(flag, mode, (*_MODES[flag], *_APPROXIMATED_MODES[flag]))
+        if mode not in _MODES[flag]:
+            _warn(f"--{flag}={mode} is simulated as {_NEAREST_MODE}, so a chip's numbers may differ.")
+        return _MODES[flag].get(mode, _NEAREST_MODE)
     return "force_fp16"
 
 
@@ -131,19 +205,19 @@ def _gears(flag: str, text: str | None) -> list[Dims]:
         ) from None
 
 
-def _input_shapes(text: str) -> tuple[dict[str, Dims], dict[str, list[tuple[int, int]]]]:
+def _input_shapes(flag: str, text: str | None) -> tuple[dict[str, Dims], dict[str, list[tuple[int, int]]]]:
     """Each input's shape, with -1 for a range, and the ranges of the inputs that have any."""
     shapes, ranges = {}, {}
-    for item in _items(text):
-        name, colon, dims = item.rpartition(":")
+    for item in _items(text or ""):
+        name, colon, dims = (part.strip() for part in item.rpartition(":"))
+        if dims.startswith("[") and dims.endswith("]"):
+            dims = dims[1:-1]
         try:
             ends = [_ends(dim) for dim in dims.split(",")] if dims.strip() else []
         except ValueError:
             colon = ""
         if not colon or name in shapes:
-            raise ConfigError(
-                f"--input_shape: expected each input once, as in name:1,-1,2~8, but got {item!r}"
-            )
+            raise ConfigError(f"--{flag}: expected each input once, as in name:1,-1,2~8, but got {item!r}")
         shapes[name] = tuple(low if low == high else DYNAMIC for low, high in ends)
         if "~" in dims:
             ranges[name] = ends

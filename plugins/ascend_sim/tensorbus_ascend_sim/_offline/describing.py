@@ -42,9 +42,12 @@ def output_shapes(runtime: Runtime, graph: ModelGraph, shapes: Mapping[str, Dims
 
 
 def describe_model(
-    runtime: Runtime, graph: ModelGraph, model: Model, device: str, input_format: str | None = None
+    runtime: Runtime, graph: ModelGraph, model: Model, device: str, formats: Mapping[str, str] | None = None
 ) -> ModelDescription:
-    """Describe `model`, which is `graph` compiled for `device`. Sizes are those of its largest shapes."""
+    """Describe `model`, which is `graph` compiled for `device`. Sizes are those of its largest shapes.
+
+    `formats` are those of its inputs, where they are known.
+    """
     hybrid = cast(_HoldsModels, runtime.device(device)).hybrid_model(model)
     options, gears = hybrid.options, hybrid.options.gears()
     inputs, outputs = tensors_of(model.inputs), tensors_of(model.outputs)
@@ -76,7 +79,7 @@ def describe_model(
                 tensor.name,
                 tensor.dtype,
                 tensor.shape,
-                input_format or ("NCHW" if len(tensor.shape) == 4 else "ND"),
+                (formats or {}).get(tensor.name) or ("NCHW" if len(tensor.shape) == 4 else "ND"),
                 elements=_most_elements([case[index] for case in cases]),
                 ranges=options.shape_ranges.get(tensor.name, ()),
             )

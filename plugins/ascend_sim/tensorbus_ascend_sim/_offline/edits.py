@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Mapping, Sequence
 from typing import TypeVar
 
+import numpy as np
 import onnx_ir as ir
 from onnx_ir.passes.common import RemoveUnusedNodesPass
 
 from tensorbus.plugin import ConfigError, DType, did_you_mean, format_shape
+from tensorbus_ascend_sim._hardware.aipp import AIPP, Aipp
 from tensorbus_ascend_sim._om.gears import DYNAMIC, Dims, dims_of
 
 T = TypeVar("T")
@@ -29,11 +32,16 @@ def pin_inputs(graph: ir.Graph, shapes: Mapping[str, Dims]) -> None:
             raise ConfigError(
                 f"--input_shape: input {name!r} is {format_shape(value.shape)}, not {format_shape(dims)}"
             )
-        value.shape = ir.Shape([None if dim == DYNAMIC else dim for dim in dims])
+        value.shape = _shape(dims)
 
 
 def input_shapes(graph: ir.Graph) -> dict[str, Dims]:
     return {name: dims_of(value.shape or ()) for name, value in _inputs(graph).items()}
+
+
+def input_type(graph: ir.Graph, name: str) -> str:
+    dtype = _inputs(graph)[name].dtype
+    return "unknown" if dtype is None else dtype.numpy().name
 
 
 def choose_outputs(model: ir.Model, references: Sequence[str]) -> None:
@@ -64,6 +72,22 @@ def take_half(graph: ir.Graph, names: Sequence[str]) -> None:
         graph.sort()
 
 
+def insert_aipp(graph: ir.Graph, name: str, aipp: Aipp, source_shape: Dims) -> None:
+    """Make an input a picture's bytes, under the same name."""
+    value = _inputs(graph)[name]
+    given = {key: item for key, item in dataclasses.asdict(aipp).items() if item != []}
+    domain, op_type = AIPP.split(".")
+    label = _unused_name(graph, f"{name}_aipp")
+    result = ir.Value(
+        name=label, type=ir.TensorType(ir.DataType.from_numpy(np.dtype(aipp.dtype))), shape=value.shape
+    )
+    value.replace_all_uses_with(result, replace_graph_outputs=True)
+    value.type, value.shape = ir.TensorType(ir.DataType.UINT8), _shape(source_shape)
+    graph.append(ir.node(op_type, [value], given, domain=domain, outputs=[result], name=label))
+    graph.opset_imports[domain] = 1
+    graph.sort()
+
+
 def convert_outputs(graph: ir.Graph, items: Sequence[str], dtypes: Mapping[str, DType | None]) -> None:
     """A bare type holds for every float output; `node:index:TYPE` for that one."""
     outputs = {key: value for key, value in _tensors(graph).items() if value.is_graph_output()}
@@ -85,10 +109,19 @@ def convert_outputs(graph: ir.Graph, items: Sequence[str], dtypes: Mapping[str, 
             graph.outputs[index] = cast.outputs[0]
 
 
-def _cast(graph: ir.Graph, value: ir.Value, to: ir.DataType, name: str) -> ir.Node:
+def _shape(dims: Dims) -> ir.Shape:
+    return ir.Shape([None if dim == DYNAMIC else dim for dim in dims])
+
+
+def _unused_name(graph: ir.Graph, name: str) -> str:
     taken = {*_tensors(graph), *graph.initializers, *(node.name for node in graph)}
     while name in taken:
         name += "_"
+    return name
+
+
+def _cast(graph: ir.Graph, value: ir.Value, to: ir.DataType, name: str) -> ir.Node:
+    name = _unused_name(graph, name)
     result = ir.Value(name=name, type=ir.TensorType(to), shape=value.shape)
     return ir.node("Cast", [value], {"to": int(to)}, outputs=[result], name=name)
 
@@ -100,6 +133,7 @@ def _inputs(graph: ir.Graph) -> dict[str, ir.Value]:
 def _tensors(graph: ir.Graph) -> dict[str, ir.Value]:
     """Every tensor by its own name, and as `node:index`."""
     made = [(f"{node.name}:{index}", value) for node in graph for index, value in enumerate(node.outputs)]
+    made += [(f"{name}:0", value) for name, value in _inputs(graph).items()]
     return {**_inputs(graph), **{value.name: value for _, value in made if value.name}, **dict(made)}
 
 

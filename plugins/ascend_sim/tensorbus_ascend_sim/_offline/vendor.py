@@ -79,4 +79,4 @@ def _compute(*_: object, model: str, **__: Any) -> NoReturn:
     raise cannot_simulate(model)
 
 
-OPERATOR = Operator(MACHINE_CODE, _infer, _compute, data_dependent=True, random=True)
+MACHINE_CODE_OPERATOR = Operator(MACHINE_CODE, _infer, _compute, data_dependent=True, random=True)

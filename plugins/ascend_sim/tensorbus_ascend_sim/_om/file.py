@@ -32,7 +32,7 @@ from tensorbus_ascend_sim._om.description import ModelDescription
 from tensorbus_ascend_sim._om.model_def import describe, to_messages, typed
 from tensorbus_ascend_sim._status import OmError, Status
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # since version 2, the graph may hold the operator ascend.Aipp
 DEVICE = "ascend_sim"
 
 OmLike: TypeAlias = str | os.PathLike[str] | bytes | ModelSource
@@ -100,10 +100,10 @@ def read_om(model: OmLike) -> OmFile:
             return OmFile(description, source, None, _NOTHING, {})
         if not found.is_signed:
             raise ValueError("it is damaged, since its header has lost the mark of its checksum")
-        if given[_VERSION] != FORMAT_VERSION:
+        if given[_VERSION] not in range(1, FORMAT_VERSION + 1):
             raise ValueError(
-                f"it has format version {given[_VERSION]!r}, and this Tensorbus reads {FORMAT_VERSION}. "
-                "Upgrade Tensorbus, or build the file again."
+                f"it has format version {given[_VERSION]!r}, and this Tensorbus reads "
+                f"1 to {FORMAT_VERSION}. Upgrade Tensorbus, or build the file again."
             )
         options = dict(json.loads(typed(given, _OPTIONS, "{}")))
         if foreign := sorted(set(options) - set(_STORED_OPTIONS)):

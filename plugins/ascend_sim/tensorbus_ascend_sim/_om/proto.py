@@ -9,7 +9,7 @@ from typing import Any
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory  # type: ignore[import-untyped, unused-ignore]
 from google.protobuf.message import DecodeError  # type: ignore[import-untyped, unused-ignore]
 
-__all__ = ["DecodeError", "attributes", "message", "set_attributes", "text"]
+__all__ = ["DecodeError", "attributes", "message", "message_classes", "set_attributes", "text"]
 
 # A field is `name number type`, with `*` if it repeats. Text is kept as bytes, since it need not be UTF-8.
 _MESSAGES = {
@@ -30,27 +30,40 @@ _LIST_OF_TEXT, _LIST_OF_INTS = 1, 2
 _SHORT_KEY_BASE = 127
 
 
-@functools.cache
-def _pool() -> Any:
+def message_classes(
+    package: str, messages: Mapping[str, str], enums: Mapping[str, Sequence[str]]
+) -> dict[str, Any]:
+    """A protobuf class for each message, written as those above are. An enum's values count from 0."""
     field = descriptor_pb2.FieldDescriptorProto
-    file = descriptor_pb2.FileDescriptorProto(name="ge.proto", package="ge")
-    for name, fields in _MESSAGES.items():
+    file = descriptor_pb2.FileDescriptorProto(name=f"{package}.proto", package=package)
+    for name, values in enums.items():
+        file.enum_type.add(name=name, value=[{"name": each, "number": n} for n, each in enumerate(values)])
+    for name, fields in messages.items():
         described = file.message_type.add(name=name)
         for field_name, number, kind in map(str.split, fields.split(",")):
             label = field.LABEL_REPEATED if kind.endswith("*") else field.LABEL_OPTIONAL
             added = described.field.add(name=field_name, number=int(number), label=label)
-            if (kind := kind.rstrip("*")) in _MESSAGES:
-                added.type, added.type_name = field.TYPE_MESSAGE, f".ge.{kind}"
+            if (kind := kind.rstrip("*")) in messages or kind in enums:
+                added.type = field.TYPE_ENUM if kind in enums else field.TYPE_MESSAGE
+                added.type_name = f".{package}.{kind}"
             else:
                 added.type = getattr(field, f"TYPE_{kind.upper()}")
     pool = descriptor_pool.DescriptorPool()
     pool.Add(file)
-    return pool
+    return {
+        name: message_factory.GetMessageClass(pool.FindMessageTypeByName(f"{package}.{name}"))
+        for name in messages
+    }
+
+
+@functools.cache
+def _classes() -> dict[str, Any]:
+    return message_classes("ge", _MESSAGES, {})
 
 
 def message(kind: str, data: bytes = b"") -> Any:
     """A message of one of the kinds above, parsed from `data`. Raises `DecodeError`."""
-    return message_factory.GetMessageClass(_pool().FindMessageTypeByName(f"ge.{kind}")).FromString(data)
+    return _classes()[kind].FromString(data)
 
 
 def text(data: bytes) -> str:

@@ -6,7 +6,7 @@ import functools
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
-from tensorbus_ascend_sim.acl import mdl, rt, sim, util
+from tensorbus_ascend_sim.acl import mdl, media, rt, sim, util
 from tensorbus_ascend_sim.acl._calls import not_simulated
 from tensorbus_ascend_sim.acl._constants import CONSTANTS
 from tensorbus_ascend_sim.acl._top import (
@@ -89,8 +89,7 @@ def _lacking(name: str, part: str) -> ModuleType:
 
 blas = _lacking("blas", "BLAS calls")
 fv = _lacking("fv", "feature-vector search")
-himpi = _lacking("himpi", "DVPP (media processing)")
-media = _lacking("media", "DVPP (media processing)")
+himpi = _lacking("himpi", "second interface to DVPP, but it has acl.media")
 op = _lacking("op", "single operators")
 prof = _lacking("prof", "ACL profiler")
 

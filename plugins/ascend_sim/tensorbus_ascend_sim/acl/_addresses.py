@@ -22,6 +22,15 @@ _FREED_BLOCKS, _FREED_BYTES = 1 << 14, 1 << 36
 _SHOWN_OBJECTS, _SHOWN_BYTES, _SHOWN_AT_LEAST = 1024, 64 << 20, 8
 
 
+class DecodedPicture(NamedTuple):
+    """Where and how the JPEG decoder wrote a picture."""
+
+    address: int
+    width: int
+    height: int
+    strides: tuple[int, int]
+
+
 @dataclass(eq=False)
 class Block:
     """Memory whose bounds are known.
@@ -31,6 +40,7 @@ class Block:
         data: its bytes, until it is freed.
         device: the card that it is on, or None for the host.
         release: gives its room back to the card.
+        decoded: the picture that it holds, if the JPEG decoder wrote it last.
     """
 
     start: int
@@ -43,6 +53,7 @@ class Block:
     is_read_only: bool = False
     release: Callable[[], None] | None = None
     freed_at: Site | None = None
+    decoded: DecodedPicture | None = None
 
     def __str__(self) -> str:
         side = "host" if self.device is None else "device"

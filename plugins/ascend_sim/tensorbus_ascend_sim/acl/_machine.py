@@ -13,7 +13,8 @@ from typing import TYPE_CHECKING, cast
 
 from tensorbus.plugin import OutOfMemoryError
 from tensorbus_ascend_sim._device import AscendDevice
-from tensorbus_ascend_sim._launcher.provider import inherited_settings
+from tensorbus_ascend_sim._hardware.chips import Chip
+from tensorbus_ascend_sim._launcher.toolkit import inherited_settings
 from tensorbus_ascend_sim._offline.twins import Twins
 from tensorbus_ascend_sim._om.description import padded
 from tensorbus_ascend_sim._status import AscendError, Status
@@ -88,6 +89,18 @@ class Machine:
             raise AscendError(problem, Status.ACL_ERROR_RT_INVALID_DEVICEID)
         return cards[device_id]
 
+    def chip(self) -> Chip:
+        """That of the calling thread's card, or else of the first."""
+        return (self.thread.context.card if self.thread.context else self.card(0)).chip
+
+    def check_host_read(self, span: Span) -> None:
+        if span.on_device and not self.shares_memory:
+            self.sanitiser.warn(
+                "host-access",
+                f"this reads {span.block}, which the host reaches only in the run mode `device`",
+            )
+        self.races.check([span], [])
+
     def new_context(self, card: Card, *, owned_by_script: bool) -> Context:
         if not (self.is_initialised or self.parent_was_initialised):
             self.sanitiser.warn("uninitialised", "a device is used before acl.init")
@@ -143,6 +156,9 @@ class Machine:
     ) -> None:
         """Run a task that touches this memory: at once, or in its turn on a stream."""
         self.races.check(reads, writes, stream)
+        for span in writes:
+            if span.block is not None:
+                span.block.decoded = None
         if stream is None:
             task()
             return
@@ -224,9 +240,11 @@ def _describe_leaks(leaks: Sequence[tuple[str, Site, int]]) -> str:
     sizes = Counter[tuple[str, Site]]()
     for what, site, size in leaks:
         sizes[what, site] += size
+    # Not most_common, which imports a module. That fails in a finaliser, while Python exits.
+    largest = sorted(sizes.items(), key=lambda item: -item[1])
     lines = [
         f"{count:,} {what}{'s' * (count > 1)}{f' of {size:,} bytes' if size else ''} from {site}"
-        for (what, site), size in sizes.most_common(_LEAKS_SHOWN)
+        for (what, site), size in largest[:_LEAKS_SHOWN]
         for count in [counts[what, site]]
     ]
     if len(counts) > _LEAKS_SHOWN:

@@ -14,9 +14,11 @@ from typing import Literal, NamedTuple, TypeAlias
 from tensorbus.plugin import TensorbusError, TensorbusWarning
 from tensorbus_ascend_sim._status import AscendError, Status
 
-ErrorKind: TypeAlias = Literal["out-of-bounds", "use-after-free", "double-free", "bad-pointer", "no-context"]
+ErrorKind: TypeAlias = Literal[
+    "out-of-bounds", "use-after-free", "double-free", "bad-pointer", "no-context", "alignment"
+]
 WarningKind: TypeAlias = Literal[
-    "direction", "unsynchronised", "leak", "host-access", "short-buffer", "uninitialised"
+    "direction", "unsynchronised", "leak", "host-access", "short-buffer", "uninitialised", "alignment"
 ]
 
 log = logging.getLogger("tensorbus.acl")

@@ -71,8 +71,7 @@ def finalize() -> int:
 
 
 def get_soc_name() -> str:
-    state = machine()
-    return (state.thread.context.card if state.thread.context else state.card(0)).chip.name
+    return machine().chip().name
 
 
 def get_recent_err_msg() -> str | None:

@@ -393,4 +393,6 @@ if not TYPE_CHECKING:
         return __all__
 
     def __getattr__(name: str) -> Any:
-        not_simulated("acl.mdl", name, __all__, "AIPP" if "aipp" in name else "")
+        not_simulated(
+            "acl.mdl", name, __all__, "calls for AIPP, and no dynamic AIPP" if "aipp" in name else ""
+        )

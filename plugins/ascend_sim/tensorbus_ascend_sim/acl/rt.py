@@ -194,7 +194,8 @@ def synchronize_stream_with_timeout(stream: int, timeout: int, /) -> int:
 
 
 @call()
-def synchronize_device() -> int:
+def synchronize_device(device_id: int = 0, /) -> int:
+    """Some scripts pass a device, which pyACL ignores."""
     state, errors = machine(), []
     for stream in state.streams(state.context().card):
         try:

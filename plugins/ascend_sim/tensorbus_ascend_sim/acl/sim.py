@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from tensorbus.plugin import ConfigError, InvalidParameterError, did_you_mean
-from tensorbus_ascend_sim._launcher.provider import SETTINGS_VARIABLE, inherited_settings
+from tensorbus_ascend_sim._launcher.toolkit import SETTINGS_VARIABLE, inherited_settings
 from tensorbus_ascend_sim._offline.twins import TensorSpecs
 from tensorbus_ascend_sim.acl._calls import CALLS, NotSimulatedError
 from tensorbus_ascend_sim.acl._constants import CONSTANTS

@@ -79,11 +79,7 @@ def _read(name: str, ptr: int, size: int) -> Array:
         message = f"acl.util.{name} failed: {error.args[0]}"
         state.sanitiser.record(Finding(error.kind, message, *call_site(), int(error.code)))
         raise AscendParameterError(message, error.code) from None
-    if span.on_device and not state.shares_memory:
-        state.sanitiser.warn(
-            "host-access", f"this reads {span.block}, which the host reaches only in the run mode `device`"
-        )
-    state.races.check([span], [])
+    state.check_host_read(span)
     view = span.data.view()
     view.flags.writeable = span.block is None or not span.block.is_read_only
     return view
