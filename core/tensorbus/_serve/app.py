@@ -38,7 +38,7 @@ def make_app(repository: Repository, gate: Gate) -> Starlette:
     routes = [
         Route("/v2/health/live", api.live),
         Route("/v2/health/ready", api.ready),
-        *([] if "stats" in repository.entries else [Route("/v2/models/stats", api.guarded(api.statistics))]),
+        Route("/v2/models/stats", api.guarded(api.all_statistics)),
         *(
             Route(f"/v2/models/{{name}}{version}{action}", api.guarded(handler), methods=[method])
             for action, method, handler in (
@@ -131,6 +131,12 @@ class _Api:
     async def statistics(self, request: Request) -> Response:
         entries = [self._entry(request)] if request.path_params else self._repository.entries.values()
         return _json({"model_stats": [entry.statistics.report(entry.name) for entry in entries]})
+
+    async def all_statistics(self, request: Request) -> Response:
+        if "stats" not in self._repository.entries:
+            return await self.statistics(request)
+        request.path_params["name"] = "stats"  # a model of that name keeps its address
+        return await self.model(request)
 
     async def infer(self, request: Request) -> Response:
         entry, metrics, start = self._entry(request), self._repository.metrics, time.perf_counter()
