@@ -7,7 +7,6 @@ import importlib.metadata
 import inspect
 import re
 import sys
-import threading
 from collections import ChainMap
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
@@ -17,6 +16,7 @@ import pluggy
 
 from tensorbus._contract import API_VERSION, Device, FrontEnd, Memory, hookimpl
 from tensorbus._contract.hooks import PROJECT, cli, device, model_manager, node_executor
+from tensorbus._locks import fork_safe_lock
 from tensorbus._ops import Operator, Operators, builtin_operators
 from tensorbus.errors import ConfigError, PluginError, did_you_mean
 
@@ -65,7 +65,7 @@ class Registry:
         self._front_ends: list[FrontEnd] = []
         self._operators: dict[str, Operator] = {}
         self._operator_owners: dict[str, str] = {}
-        self._lock = threading.RLock()
+        self._lock = fork_safe_lock()
         self._discovered = False
         for plugin in built_in:
             self._add(plugin, PluginRecord(type(plugin).__name__))

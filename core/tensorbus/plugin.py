@@ -55,6 +55,7 @@ from tensorbus._graph import (
     set_info,
 )
 from tensorbus._lazy import export_lazily
+from tensorbus._locks import fork_safe_lock
 from tensorbus._ops import (
     Operation,
     Operator,
@@ -71,6 +72,7 @@ from tensorbus._plugin_kit import (
     NumpyTask,
     SimulatedMemory,
     TaskWrapper,
+    WorkspaceLayout,
     aligned_bytes,
     fold_batch_norm,
     plan_memory,
@@ -150,6 +152,7 @@ __all__ = [
     "Tolerance",
     "Value",
     "Window",
+    "WorkspaceLayout",
     "aligned_bytes",
     "attributes",
     "builtin_operators",
@@ -158,6 +161,7 @@ __all__ = [
     "describe",
     "did_you_mean",
     "fold_batch_norm",
+    "fork_safe_lock",
     "format_shape",
     "has_reference",
     "hookimpl",

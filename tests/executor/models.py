@@ -1,10 +1,11 @@
 """Small models for the tests of the executor, with their answers worked out in NumPy."""
 
-import threading
+import time
 from pathlib import Path
 
 import numpy as np
 
+from tensorbus._device.waiting import background_work
 from tests.helpers import normal, text_model
 
 DIGITS = Path(__file__).parents[2] / "examples" / "digits"
@@ -42,8 +43,9 @@ def where(model):
     return {record.node: record.device for record in model.placement}
 
 
-def join_background_threads():
-    names = ("tensorbus-request", "tensorbus-close")
-    while thread := next((each for each in threading.enumerate() if each.name in names), None):
-        thread.join(30)
-        assert not thread.is_alive()
+def join_background_threads(but=0):
+    """Wait for the requests that were abandoned, and for the closes in the background."""
+    end = time.monotonic() + 30
+    while len(background_work) > but:
+        assert time.monotonic() < end, background_work
+        time.sleep(0.001)

@@ -6,6 +6,7 @@ import pytest
 
 import tensorbus
 from tensorbus._graph import constant_value, set_info
+from tensorbus._model import loaded_model
 from tensorbus._ops import builtin_operators
 from tensorbus._placement import Flow
 from tensorbus._simplify import infer_node
@@ -56,12 +57,14 @@ def test_passed_outputs_are_neither_allocated_nor_copied(mock_device):
     nodes = [ir.node("Identity", [each], name=each.name) for each in (x, constant_value(WEIGHT, "w"))]
     for node in nodes:
         infer_node(node, operators)
-    program = model._engine.build(Flow(nodes, [x], [node.outputs[0] for node in nodes], operators))
+    program = loaded_model(model).hybrid.build(
+        Flow(nodes, [x], [node.outputs[0] for node in nodes], operators)
+    )
     [call] = program.instructions
     assert call.subgraph.reuse_inputs == {0: 0}
     [(position, value)] = call.subgraph.ref_outputs.items()
     assert position == 1 and np.array_equal(constant(value), WEIGHT)
-    same, fixed = model._engine.execute(program, [X["x"]])
+    same, fixed = loaded_model(model).hybrid.execute(program, [X["x"]])
     assert same is X["x"] and np.shares_memory(fixed, constant(value))
     assert [each.kind for each in npu.calls] == ["open"]
 
@@ -104,7 +107,7 @@ def test_a_static_device_is_compiled_once_for_each_shape(mock_device, mocker, ho
 def test_memory_does_not_grow_with_each_shape(mock_device, static_shapes):
     npu = mock_device("npu", static_shapes=static_shapes)
     model = tensorbus.load(layers(), "npu")
-    [call] = model._engine.active_calls()
+    [call] = loaded_model(model).hybrid.active_calls()
     held = []
     for rows in [*range(1, 150), 1]:
         assert_layers(model.run(inputs := {"x": normal(rows, 4)}), inputs)

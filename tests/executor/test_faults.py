@@ -184,7 +184,9 @@ def test_a_loss_rebuilds_every_model_on_the_device(mock_device, tensorbus_runtim
     for model in (second, first):
         assert_layers(model.run(X))
     assert old.isdisjoint(npu.memory._blocks)
-    assert [call.kind for call in npu.calls if call.kind in ("release", "open")] == ["release", "open"] * 2
+    assert [call.kind for call in npu.calls if call.kind in ("release", "open")] == ["release"] * 2 + [
+        "open"
+    ] * 2
 
 
 def test_a_device_that_stays_away_fails_each_request_until_it_is_back(mock_device, mocker):

@@ -10,7 +10,7 @@ import pytest
 
 import tensorbus
 from tensorbus import DeviceTimeoutError, FallbackWarning
-from tensorbus._device import timeouts as watch
+from tensorbus._device import closing, timeouts
 from tensorbus.testing import inject_fault
 from tests.executor.models import (
     DIGITS,
@@ -46,16 +46,16 @@ class Block:
 
 @pytest.fixture
 def block(monkeypatch, tensorbus_sandbox):
-    block, start = Block(), watch.in_background
+    block, start = Block(), timeouts._start
 
-    def start_and_let_it_enter(work, name="tensorbus-close"):
-        thread = start(work, name)
-        while thread.is_alive() and name == "tensorbus-request" and not block.entered.wait(0.001):
+    def start_and_let_it_enter(work, name):
+        running = start(work, name)
+        while running.locked() and name == "tensorbus-request" and not block.entered.wait(0.001):
             pass
-        return thread
+        return running
 
-    monkeypatch.setattr(watch, "in_background", start_and_let_it_enter)
-    monkeypatch.setattr(watch, "_GRACE_SECONDS", 0.0)
+    monkeypatch.setattr(timeouts, "_start", start_and_let_it_enter)
+    monkeypatch.setattr(closing, "GRACE_SECONDS", 0.0)
     yield block
     block.release()
 
@@ -112,12 +112,9 @@ def test_requests_do_not_pile_up_behind_a_hung_device(mock_device, block):
     npu.script(block)
     with pytest.raises(DeviceTimeoutError):
         model.run(X)
-    before = set(threading.enumerate())
     with pytest.raises(DeviceTimeoutError, match="npu"):
         model.run(X)
-    for thread in set(threading.enumerate()) - before:
-        thread.join(AMPLE / 2)
-        assert not thread.is_alive()
+    join_background_threads(but=1)
 
 
 def test_fallback_answers_while_the_device_hangs(mock_device, block):

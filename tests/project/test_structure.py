@@ -18,8 +18,6 @@ PACKAGES = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["tool"]["
 # These export names that load on first use, and show them to type checkers by imports that never run.
 LAZY_FACES = {"tensorbus", "tensorbus.plugin", "tensorbus.testing", "tensorbus_ascend_sim"}
 
-CIRCLES_TO_BREAK = ("tensorbus._device.", "tensorbus.testing._mock")
-
 
 def import_circles(*packages):
     """One circle through each import that is part of any, type-only and function-level imports included."""
@@ -52,7 +50,7 @@ def shared_class_names(package):
 
 
 def test_no_files_import_each_other_in_a_circle():
-    circles = [circle for circle in import_circles(*PACKAGES) if not circle.startswith(CIRCLES_TO_BREAK)]
+    circles = import_circles(*PACKAGES)
     assert not circles, "\n".join(circles)
 
 

@@ -4,7 +4,7 @@ from tensorbus._contract.calibration import Calibration
 from tensorbus._contract.device import Device, NoOptions, Offer, Tolerance
 from tensorbus._contract.front_end import FrontEnd, ModelSource
 from tensorbus._contract.hooks import API_VERSION, hookimpl
-from tensorbus._contract.memory import Buffer, Memory
+from tensorbus._contract.memory import Buffer, Memory, oversize, padded_size
 from tensorbus._contract.session import Host, HostFunction, Session
 from tensorbus._contract.task import (
     Binding,
@@ -40,4 +40,6 @@ __all__ = [
     "Task",
     "Tolerance",
     "hookimpl",
+    "oversize",
+    "padded_size",
 ]

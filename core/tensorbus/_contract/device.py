@@ -153,6 +153,20 @@ class Device(ABC):
         """How large a buffer must be for the device to use it in place for a tensor of `nbytes`."""
         return nbytes
 
+    def abort(self) -> None:  # noqa: B027
+        """A request has timed out in a launch: stop the launches whose `aborted` is set.
+
+        This is called from another thread while the launch is under way, whatever the `concurrency`. Raise
+        `DeviceLostError` if stopping it cost the contents of the device's memory.
+        """
+
+    def reset(self) -> None:  # noqa: B027
+        """The device was lost: forget every allocation, and get ready to be opened again.
+
+        It is called once, after all tasks are closed and all sessions released. The core never frees the old
+        handles of a device that implements this. For any other, it frees them all before the next `open`.
+        """
+
     def release(self, session: Session) -> None:  # noqa: B027
         """The model is closed, and its tasks with it."""
 

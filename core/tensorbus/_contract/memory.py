@@ -6,40 +6,66 @@ import math
 from abc import ABC, abstractmethod
 from typing import Any
 
+import numpy as np
+
 from tensorbus._graph import Array, DType, format_shape
+from tensorbus.errors import InvalidParameterError
 
 
 class Buffer:
-    """A tensor in a device's memory, in C order. `handle` is what `Memory.allocate` returned."""
+    """A tensor in a device's memory, in C order.
 
-    __slots__ = ("__weakref__", "dtype", "handle", "owner", "shape")
+    Attributes:
+        handle: what `Memory.allocate` returned.
+        offset: the byte of that allocation at which it starts, which is 0 unless the device made a `view`.
+    """
 
-    def __init__(self, handle: Any, dtype: DType, shape: tuple[int, ...], owner: Any = None) -> None:
+    __slots__ = ("__weakref__", "dtype", "handle", "offset", "owner", "shape")
+
+    def __init__(
+        self, handle: Any, dtype: DType, shape: tuple[int, ...], owner: Any = None, offset: int = 0
+    ) -> None:
         self.handle = handle
         self.dtype = dtype
         self.shape = shape
         self.owner = owner
+        self.offset = offset
 
     @property
     def nbytes(self) -> int:
         return math.prod(self.shape) * self.dtype.itemsize
 
     def reshape(self, shape: tuple[int, ...]) -> Buffer:
-        """The same allocation under another shape."""
-        return Buffer(self.handle, self.dtype, shape, self.owner)
+        """The same bytes under another shape."""
+        return Buffer(self.handle, self.dtype, shape, self.owner, self.offset)
+
+    def view(self, dtype: DType, shape: tuple[int, ...], offset: int = 0) -> Buffer:
+        """A tensor over a part of this one, `offset` bytes in. It keeps the whole allocation alive."""
+        view = Buffer(self.handle, np.dtype(dtype), tuple(shape), self.owner, self.offset + offset)
+        if offset < 0 or min(shape, default=0) < 0 or offset + view.nbytes > self.nbytes:
+            raise InvalidParameterError(f"{view!r} at byte {offset:,} does not lie within {self!r}")
+        return view
 
     def __repr__(self) -> str:
         return f"Buffer({self.dtype.name} {format_shape(self.shape)})"
 
 
 class Memory(ABC):
-    """The four calls through which the core moves tensors to and from a device.
+    """The calls through which the core moves tensors to and from a device.
 
-    The core frees each handle exactly once, also after an error, and never asks for more than
-    `capacity` bytes at a time. It may ask for zero bytes.
+    The core frees each handle exactly once, also after an error.
+
+    Attributes:
+        capacity: the most bytes that the core has allocated at a time, or None for no limit.
+        alignment: the core asks only for multiples of this many bytes. With 1 it may ask for zero bytes;
+            with more it never does.
+        largest_allocation: the most bytes of one allocation, or None for no limit. Work that needs a larger
+            one goes to a later device.
     """
 
     capacity: int | None = None
+    alignment: int = 1
+    largest_allocation: int | None = None
 
     @abstractmethod
     def allocate(self, nbytes: int) -> Any:
@@ -56,3 +82,24 @@ class Memory(ABC):
     @abstractmethod
     def read(self, handle: Any, out: Array) -> None:
         """Fill a C-contiguous host array from the start of an allocation."""
+
+    def read_at(self, handle: Any, offset: int, out: Array) -> None:
+        """Like `read`, from `offset` bytes in. This default also copies the bytes before them."""
+        prefix = np.empty(offset + out.nbytes, np.uint8)
+        self.read(handle, prefix)
+        out[...] = np.ndarray(out.shape, out.dtype, prefix, offset)
+
+
+def padded_size(memory: Memory, nbytes: int) -> int:
+    """The size of the allocation that holds a tensor of `nbytes`."""
+    unit = memory.alignment
+    return nbytes if unit == 1 else max(-(-nbytes // unit), 1) * unit
+
+
+def oversize(memory: Memory | None, nbytes: int) -> str:
+    """Why a memory cannot hold a tensor of `nbytes` in one allocation, or "" if it can."""
+    if memory is None or memory.largest_allocation is None:
+        return ""
+    if (size := padded_size(memory, nbytes)) <= memory.largest_allocation:
+        return ""
+    return f"{size:,} bytes, and one allocation holds at most {memory.largest_allocation:,}"

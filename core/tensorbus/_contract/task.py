@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import onnx_ir as ir
 
 from tensorbus._graph import Array, DType, TensorInfo, origins_of
-from tensorbus.errors import TensorbusError
+from tensorbus.errors import InvalidParameterError, TensorbusError
 
 
 class Refusal(TensorbusError):
@@ -62,7 +62,7 @@ class MemoryRegion:
 
 
 class Binding(ABC):
-    """The shapes of a subgraph's values, for one set of inputs."""
+    """The shapes of a subgraph's values for one set of inputs, and the resources of the plan for them."""
 
     @abstractmethod
     def info(self, value: ir.Value) -> TensorInfo:
@@ -74,6 +74,18 @@ class Binding(ABC):
     @abstractmethod
     def value(self, value: ir.Value) -> Array:
         """The contents of one of the subgraph's parameters or constants."""
+
+    def allocate(self, dtype: DType, shape: tuple[int, ...]) -> Any:
+        """Like `Session.allocate`, but freed when the core drops this plan."""
+        raise InvalidParameterError("this binding belongs to no plan, so it cannot allocate")
+
+    def upload(self, array: Array) -> Any:
+        """Like `allocate`, and filled with the array's contents."""
+        raise InvalidParameterError("this binding belongs to no plan, so it cannot upload")
+
+    def on_close(self, close: Callable[[], object]) -> None:
+        """Have `close` called once when the core drops this plan, after its last launch has ended."""
+        raise InvalidParameterError("this binding belongs to no plan, so nothing closes it")
 
 
 class Launch(ABC):
@@ -95,6 +107,20 @@ class Launch(ABC):
     workspace: Any
     workspace_address: int
     timed: bool
+
+    @property
+    def aborted(self) -> bool:
+        """Whether the request has timed out, so that the launch may stop early by raising any error."""
+        return False
+
+    def defer(self, wait: Callable[[], object]) -> None:
+        """Say that the work goes on after `launch` returns. `wait` blocks until it ends, or raises.
+
+        The core keeps the plan, the inputs, the workspace and all that the launch allocated until it has
+        called `wait`, which it does before it reads a result and before the request ends. It may launch
+        again before then, so the device must do its launches in order.
+        """
+        wait()
 
     @abstractmethod
     def allocate(self, dtype: DType, shape: tuple[int, ...]) -> Any:
@@ -118,7 +144,7 @@ class Launch(ABC):
 
 
 class Plan(ABC):
-    """A task bound to shapes. It is immutable and owns no device memory: several runs may share it."""
+    """A task bound to shapes. It is immutable, since several runs may share it."""
 
     workspace_bytes: int = 0
     steps: Sequence[Step] = ()

@@ -5,14 +5,19 @@ from __future__ import annotations
 import math
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Literal, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 
-from tensorbus._device.timeouts import POLL_SECONDS, check_timeout, this_thread
+from tensorbus._contract import Launch
+from tensorbus._device.calls import DeviceCall
+from tensorbus._device.session import DeviceSession
+from tensorbus._device.shared_device import SharedDevice
+from tensorbus._device.waiting import POLL_SECONDS, check_timeout, this_thread
 from tensorbus._graph import Array, origins_of
+from tensorbus._locks import fork_safe_lock
 from tensorbus._schema import setting_error
 from tensorbus.errors import (
     ConfigError,
@@ -23,11 +28,7 @@ from tensorbus.errors import (
     name_list,
 )
 
-if TYPE_CHECKING:
-    from tensorbus._device.session import DeviceSession
-    from tensorbus._device.shared_device import SharedDevice
-
-Site = Literal["allocate", "copy", "compile", "launch"]
+Site = Literal["allocate", "copy", "compile", "launch", "open"]
 Effect = Literal["fail", "hang", "lose", "corrupt"]
 
 
@@ -52,6 +53,8 @@ class Fault:
             raise ConfigError(f"only a launch has a result to corrupt, not {self.at!r}.", path=["at"])
         if self.seconds is not None and self.effect != "hang":
             raise ConfigError(f"only a hang lasts some seconds, not {self.effect!r}.", path=["seconds"])
+        if self.node is not None and self.at == "open":
+            raise ConfigError("a device is opened for a whole model, not for a node.", path=["node"])
 
 
 class InjectedOutOfMemory(OutOfMemoryError):
@@ -70,9 +73,9 @@ class ArmedFault:
         self.fault = fault
         self.calls = 0
         self.fired = 0
-        self._places: list[tuple[SharedDevice, DeviceSession | None]] = []
+        self._strikers: dict[tuple[SharedDevice, object], _Striker] = {}
         self._disarmed = False
-        self._lock = threading.Lock()
+        self._lock = fork_safe_lock()
 
     def __repr__(self) -> str:
         return f"ArmedFault({self.fault}, calls={self.calls}, fired={self.fired})"
@@ -80,9 +83,9 @@ class ArmedFault:
     def disarm(self) -> None:
         """Strike no more calls, and end a hang."""
         self._disarmed = True
-        while self._places:
-            port, session = self._places.pop()
-            port.faults.pop((self, session), None)
+        while self._strikers:
+            (device, _), striker = self._strikers.popitem()
+            device.interceptors.pop(striker, None)
 
     def __enter__(self) -> Self:
         return self
@@ -90,56 +93,104 @@ class ArmedFault:
     def __exit__(self, *exception: object) -> None:
         self.disarm()
 
-    def _arm(self, port: SharedDevice, session: DeviceSession | None = None) -> None:
-        """Deadline the calls of one session on a device, or of all."""
-        if not self._disarmed:
-            self._places.append((port, session))
-            port.faults[self, session] = None
-
-    def _arm_model(self, sessions: Sequence[DeviceSession], path: Sequence[str | int] = ("device",)) -> None:
-        """Deadline one model's calls. Raises `ConfigError` if it lacks the device."""
-        by_name = {session.device_name.lower(): session for session in sessions}
-        name = self.fault.device
-        session = by_name.get(name.strip().lower().removesuffix(":0"))
-        if session is None:
-            listed = name_list(each.device_name for each in sessions) or "none"
-            raise setting_error(path, f"the model has no device {name!r}. Its devices are: {listed}.")
-        node = self.fault.node
-        if node is not None and node not in (names := origins_of(session.graph.all_nodes())):
-            problem = f"the model has no node {node!r}.{did_you_mean(node, names)}"
-            raise setting_error([*path[:-1], "node"], problem)
-        self._arm(session.port, session)
-
-    def _meet(self, session: DeviceSession, nodes: Sequence[str]) -> bool:
-        fault = self.fault
-        if fault.node is not None and fault.node not in nodes:
-            return False
+    def _take_turn(self) -> int | None:
+        """Count a call, and give its number if it is to be struck."""
         with self._lock:
             self.calls += 1
-            number = self.calls
-            if number < fault.nth or self.fired == fault.times:
-                return False
+            if self.calls < self.fault.nth or self.fired == self.fault.times:
+                return None
             self.fired += 1
-        if fault.effect == "hang":
-            self._hang(session)
-        elif fault.effect != "corrupt":
+            return self.calls
+
+
+def arm(armed: ArmedFault, device: SharedDevice, owner: object = None) -> None:
+    """Have a fault watch a device's calls: those of one of its callers' `owners`, or else all."""
+    if not armed._disarmed:
+        device.interceptors[armed._strikers.setdefault((device, owner), _Striker(armed, owner))] = None
+
+
+def arm_model(
+    armed: ArmedFault, sessions: Sequence[DeviceSession], path: Sequence[str | int] = ("device",)
+) -> None:
+    """Have a fault watch one model's calls. Raises `ConfigError` if it lacks the device or the node."""
+    by_name = {session.device_name.lower(): session for session in sessions}
+    name, node = armed.fault.device, armed.fault.node
+    session = by_name.get(name.strip().lower().removesuffix(":0"))
+    if session is None:
+        listed = name_list(each.device_name for each in sessions) or "none"
+        raise setting_error(path, f"the model has no device {name!r}. Its devices are: {listed}.")
+    if node is not None and node not in (names := origins_of(session.graph.all_nodes())):
+        raise setting_error(
+            [*path[:-1], "node"], f"the model has no node {node!r}.{did_you_mean(node, names)}"
+        )
+    arm(armed, session.shared, session.context)
+
+
+def disarm_for(device: SharedDevice, owner: object) -> None:
+    """Take the faults off a device that were armed for one model or one runtime."""
+    for each in device.interceptors.copy():
+        if isinstance(each, _Striker) and each.owner is owner:
+            device.interceptors.pop(each, None)
+
+
+class _Striker:
+    """An armed fault on one device, as an interceptor."""
+
+    def __init__(self, armed: ArmedFault, owner: object) -> None:
+        self.owner = owner
+        self._armed = armed
+        self._fault = armed.fault
+
+    def intercept(self, call: DeviceCall, proceed: Callable[[], Any]) -> Any:
+        fault = self._fault
+        if self.owner not in (None, *call.caller.owners) or fault.node not in (None, *call.nodes):
+            return proceed()
+        if call.kind == fault.at:
+            is_struck = self._meet(call)
+            results = proceed()
+            if is_struck and fault.effect == "corrupt" and isinstance(results, list | tuple):
+                launch: Launch = call.arguments[1]
+                return [launch.write(corrupted(launch.read(tensor))) for tensor in results]
+            return results
+        if call.kind != "launch" or not call.caller.on_host or fault.at not in ("allocate", "copy"):
+            return proceed()
+        # A device in host memory counts a copy for each input and output, and an allocation for each output.
+        for _ in call.arguments[0] if fault.at == "copy" else ():
+            self._meet(call)
+        results = proceed()
+        for _ in results if isinstance(results, list | tuple) else ():
+            self._meet(call)
+        return results
+
+    def _meet(self, call: DeviceCall) -> bool:
+        """Count a call. If its turn has come, hang or raise, and say so."""
+        number = self._armed._take_turn()
+        if number is None:
+            return False
+        if self._fault.effect == "hang":
+            self._hang(call)
+        elif self._fault.effect != "corrupt":
             raise self._error(number)
-        return fault.effect == "corrupt"
+        return True
 
-    def _is_armed(self, session: DeviceSession) -> bool:
-        return (self, session) in session.port.faults or (self, None) in session.port.faults
-
-    def _hang(self, session: DeviceSession) -> None:
-        seconds = self.fault.seconds
+    def _hang(self, call: DeviceCall) -> None:
+        seconds, thread, stuck_since = self._fault.seconds, threading.get_ident(), call.device.stuck_since
         end = time.monotonic() + (math.inf if seconds is None else seconds)
-        while time.monotonic() < end and self._is_armed(session) and not session.closing:
-            if seconds is None:
-                check_timeout()
-            time.sleep(POLL_SECONDS)
+        is_endless = seconds is None and this_thread.deadline is None
+        try:
+            if is_endless:  # so that other models on the device can still be closed
+                stuck_since[thread] = time.monotonic()
+            while time.monotonic() < end and self in call.device.interceptors and not call.caller.closing:
+                if seconds is None:
+                    check_timeout()
+                time.sleep(POLL_SECONDS)
+        finally:
+            if is_endless:
+                stuck_since.pop(thread, None)
         check_timeout()
 
     def _error(self, number: int) -> DeviceError:
-        fault = self.fault
+        fault = self._fault
         injected = f"injected at {fault.at} call {number}"
         if fault.effect == "lose":
             error: DeviceError = DeviceLostError(f"the device is lost ({injected})")
@@ -149,15 +200,6 @@ class ArmedFault:
             error = DeviceError(f"the call failed ({injected})")
         error.nodes = (fault.node,) if fault.node else ()
         return error
-
-
-def strike(session: DeviceSession, at: Site, times: int = 1) -> bool:
-    """Show calls to the faults that are armed. They may raise or hang; True asks to corrupt the result."""
-    armed = [
-        each for each, only in list(session.port.faults) if each.fault.at == at and only in (None, session)
-    ]
-    nodes = this_thread.nodes
-    return any([each._meet(session, nodes) for _ in range(times) for each in armed])  # noqa: C419
 
 
 def corrupted(array: Any) -> Any:

@@ -1,38 +1,52 @@
-"""One model's allocations in a device's own memory."""
+"""One session's allocations in a device's own memory."""
 
 from __future__ import annotations
 
-import functools
+import dis
 import math
-import threading
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any, ClassVar
 
 import numpy as np
 
-from tensorbus._contract import Buffer, Memory
-from tensorbus._device.faults import strike
-from tensorbus._device.shared_device import StaleError
+from tensorbus._contract import Buffer, Memory, oversize, padded_size
+from tensorbus._device.calls import Caller
+from tensorbus._device.garbage import Finalizer, Garbage
+from tensorbus._device.shared_device import SharedDevice
 from tensorbus._graph import Array, DType
+from tensorbus._locks import fork_safe_lock
+from tensorbus._plugin_kit import SimulatedMemory, out_of_memory
 from tensorbus._tensors import host_layout
-from tensorbus.errors import DeviceError, InvalidParameterError, TensorbusWarning
+from tensorbus.errors import DeviceError, InvalidParameterError, OutOfMemoryError, TensorbusWarning
 
-if TYPE_CHECKING:
-    from tensorbus._device.session import DeviceSession
+_NO_HANDLE = object()
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, slots=True)
 class Allocation:
+    """One handle. `nodes` are the user's that it is for, to name in errors."""
+
+    is_memory: ClassVar[bool] = True
+
     heap: Heap
-    handle: Any
+    device: SharedDevice
     nbytes: int
-    nodes: Sequence[str] = ()
-    is_weight: bool = False
+    nodes: Sequence[str]
+    is_weight: bool
+    handle: Any = _NO_HANDLE
+    finalizer: Finalizer | None = None
 
     def free(self) -> None:
         self.heap.free(self)
+
+    def discard(self) -> None:
+        """Free while cleaning up, where a device's failure must not hide an earlier one."""
+        try:
+            self.heap.free(self)
+        except DeviceError as error:
+            warnings.warn(f"could not free memory: {error}", TensorbusWarning, stacklevel=2)
 
 
 class Lease:
@@ -44,98 +58,152 @@ class Lease:
         self.allocation = allocation
 
 
+@dataclass
+class MemoryCounts:
+    """One session's bytes in a device's own memory: now, at most, and copied so far."""
+
+    capacity: int | None
+    used: int = 0
+    weights: int = 0
+    peak: int = 0
+    written: int = 0
+    read: int = 0
+
+
+class _Account:
+    """The bytes that all sessions have in one memory."""
+
+    def __init__(self, memory: Memory) -> None:
+        self.memory = memory  # so that its id stays its own
+        self.used = 0
+        self.lock = fork_safe_lock()
+
+
 class Heap:
-    """Allocates, copies and counts. It frees each allocation once, however often it is asked to.
+    """Allocates, copies and counts. It frees each allocation once, however often it is asked to."""
 
-    Attributes:
-        lost: the device has been lost, so the allocations are only good for freeing.
-    """
-
-    def __init__(self, session: DeviceSession, memory: Memory) -> None:
-        self.port = session.port
-        self.lost = False
-        self._session = session
+    def __init__(self, device: SharedDevice, caller: Caller, memory: Memory, garbage: Garbage) -> None:
+        self.device = device
         self.memory = memory
-        self.used_bytes = 0
-        self.peak_bytes = 0
-        self.written_bytes = 0
-        self.read_bytes = 0
+        self.counts = MemoryCounts(memory.capacity)
+        self._caller = caller
+        self._garbage = garbage
+        self._account: _Account = device.accounts.setdefault(id(memory), _Account(memory))
         self._live: set[Allocation] = set()
-        self._lock = threading.RLock()
 
-    def allocate(self, dtype: DType, shape: tuple[int, ...], nodes: Sequence[str] = ()) -> Buffer:
-        """`nodes` are those that the buffer is for, to name in errors."""
+    @property
+    def lost(self) -> bool:
+        return self._caller.generation.lost
+
+    def allocate(
+        self, dtype: DType, shape: tuple[int, ...], nodes: Sequence[str] = (), *, is_weight: bool = False
+    ) -> Buffer:
+        """A weight lasts until it is freed. Any other is queued to be freed when its last buffer goes."""
         dtype, shape = np.dtype(dtype), tuple(shape)
-        nbytes = math.prod(shape) * dtype.itemsize
-        with self.port.call(nodes):
-            if self.port.faults:
-                strike(self._session, "allocate")
-            self.port.reserve(self.memory, nbytes)
-            try:
-                allocation = Allocation(self, self.memory.allocate(nbytes), nbytes, nodes)
-            except BaseException:
-                self.port.reserve(self.memory, -nbytes)
-                raise
-        with self._lock:
-            self._live.add(allocation)
-            self.used_bytes += nbytes
-            self.peak_bytes = max(self.peak_bytes, self.used_bytes)
-        return Buffer(allocation.handle, dtype, shape, Lease(allocation))
+        nbytes = padded_size(self.memory, math.prod(shape) * dtype.itemsize)
+        allocation = Allocation(self, self.device, nbytes, nodes, is_weight)
+        lease = Lease(allocation)
+        if not is_weight:
+            allocation.finalizer = self._garbage.watch(lease, allocation)
+        self.device.call(self._caller, "allocate", nodes, self._allocate, allocation)
+        return Buffer(allocation.handle, dtype, shape, lease)
 
     def free(self, allocation: Allocation) -> None:
-        if allocation not in self._live:
-            return
-        with self.port.call(allocation.nodes):
-            with self._lock:
-                if allocation not in self._live:
-                    return
-                self._live.remove(allocation)
-                self.used_bytes -= allocation.nbytes
-            try:
-                self.memory.free(allocation.handle)
-            except Exception:
-                if not self.lost:
-                    raise
-            finally:
-                self.port.reserve(self.memory, -allocation.nbytes)
-
-    def discard(self, allocation: Allocation) -> None:
-        """Free while cleaning up, where a device's failure must not hide an earlier one."""
-        self.port.tidy(functools.partial(self._free_or_warn, allocation))
-
-    def _free_or_warn(self, allocation: Allocation) -> None:
-        try:
-            self.free(allocation)
-        except DeviceError as error:
-            warnings.warn(f"could not free memory: {error}", TensorbusWarning, stacklevel=2)
+        if allocation in self._live:
+            self.device.call(self._caller, "release", allocation.nodes, self._free, allocation)
 
     def write(self, buffer: Buffer, array: Array) -> None:
-        with self.port.call(buffer.owner.allocation.nodes):
-            self._before_copy(buffer)
-            self.memory.write(buffer.handle, host_layout(array))
-        with self._lock:
-            self.written_bytes += array.nbytes
+        """Fill a buffer that has just been allocated."""
+        self.device.call(self._caller, "copy", buffer.owner.allocation.nodes, self._write, buffer, array)
 
     def read(self, buffer: Buffer) -> Array:
         array = np.empty(buffer.shape, buffer.dtype)
-        with self.port.call(buffer.owner.allocation.nodes):
-            self._before_copy(buffer)
-            self.memory.read(buffer.handle, array)
-        with self._lock:
-            self.read_bytes += array.nbytes
+        self.device.call(self._caller, "copy", buffer.owner.allocation.nodes, self._read, buffer, array)
         return array
 
-    def live(self) -> list[Allocation]:
-        with self._lock:
-            return list(self._live)
+    def live(self) -> set[Allocation]:
+        return self._live.copy()
 
-    def _before_copy(self, buffer: Buffer) -> None:
-        if self.lost:
-            raise StaleError("the device was lost, and this tensor with it")
+    def _allocate(self, allocation: Allocation) -> None:
+        account, nbytes, capacity = self._account, allocation.nbytes, self.memory.capacity
+        if reason := oversize(self.memory, nbytes):
+            raise OutOfMemoryError(f"a tensor needs {reason}")
+        try:
+            with account.lock:
+                if nbytes and capacity is not None and account.used + nbytes > capacity:
+                    raise out_of_memory(nbytes, account.used, capacity)
+                self._count(allocation, 1)
+            allocation.handle = self.memory.allocate(nbytes)
+        except BaseException:
+            if allocation.handle is _NO_HANDLE:
+                self._forget(allocation)
+            raise
+        self.counts.peak = max(self.counts.peak, self.counts.used)
+
+    def _free(self, allocation: Allocation) -> None:
+        handle = _NO_HANDLE
+        try:
+            with self._account.lock:  # whoever takes the handle frees it
+                handle, allocation.handle = allocation.handle, _NO_HANDLE
+            if handle is not _NO_HANDLE and not (self.lost and self.device.resets):
+                self.memory.free(handle)
+        except Exception:
+            if not self.lost:
+                self._forget(allocation)
+                raise
+        except BaseException as interrupt:
+            if handle is not _NO_HANDLE and _is_still_allocated(self.memory, handle, interrupt):
+                allocation.handle = handle
+            raise
+        self._forget(allocation)
+
+    def _forget(self, allocation: Allocation) -> None:
+        with self._account.lock:
+            if allocation in self._live:
+                self._count(allocation, -1)
+        allocation.finalizer = None
+
+    def _count(self, allocation: Allocation, sign: int) -> None:
+        """It makes no call before its last line, so Ctrl-C leaves the counts and the set in agreement."""
+        change = sign * allocation.nbytes
+        self._account.used += change
+        self.counts.used += change
+        self.counts.weights += change * allocation.is_weight
+        (self._live.add if sign > 0 else self._live.remove)(allocation)
+
+    def _write(self, buffer: Buffer, array: Array) -> None:
+        self._require_live(buffer)
+        self.memory.write(buffer.handle, host_layout(array))
+        with self._account.lock:
+            self.counts.written += array.nbytes
+
+    def _read(self, buffer: Buffer, array: Array) -> None:
+        self._require_live(buffer)
+        if buffer.offset:
+            self.memory.read_at(buffer.handle, buffer.offset, array)
+        else:
+            self.memory.read(buffer.handle, array)
+        with self._account.lock:
+            self.counts.read += array.nbytes
+
+    def _require_live(self, buffer: Buffer) -> None:
         if buffer.owner.allocation not in self._live:
-            raise InvalidParameterError(f"this tensor on {self.port.label} was freed with its model or task")
-        if self.port.faults:
-            strike(self._session, "copy")
+            raise InvalidParameterError(
+                f"this tensor on {self.device.label} was freed with its model or task"
+            )
+
+
+def _is_still_allocated(memory: Memory, handle: Any, interrupt: BaseException) -> bool:
+    """Whether Ctrl-C kept a `free` from happening. In doubt, a leak is better than a second free."""
+    if isinstance(memory, SimulatedMemory):
+        return memory.is_allocated(handle)
+    code = getattr(memory.free, "__code__", None)
+    if code is None or interrupt.__traceback__ is None:
+        return False
+    inner = interrupt.__traceback__.tb_next
+    if inner is None or inner.tb_frame.f_code is not code:  # it was not called yet
+        return True
+    return inner.tb_next is None and dis.opname[code.co_code[inner.tb_lasti]] == "RESUME"
 
 
 def heap_of(buffer: Buffer) -> Heap:

@@ -1,34 +1,35 @@
-"""A model's session on one device, and the lifetime of what it compiles and allocates there."""
+"""A model's session on one device: what it compiles and allocates there, and giving that back."""
 
 from __future__ import annotations
 
-import contextlib
-import contextvars
-import threading
 import warnings
-import weakref
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 import onnx_ir as ir
 
 from tensorbus._contract import Host, Offer, Session, Task
-from tensorbus._device.faults import strike
-from tensorbus._device.heap import Heap
+from tensorbus._device.calls import Generation, StaleError
+from tensorbus._device.garbage import Garbage
+from tensorbus._device.heap import Heap, MemoryCounts
+from tensorbus._device.scope import Scope, own
 from tensorbus._device.shared_device import SharedDevice
+from tensorbus._device.waiting import holding
 from tensorbus._graph import Array, DType, Subgraph, origins_of
+from tensorbus._locks import Lock, fork_safe_lock
 from tensorbus._ops import Operators
 from tensorbus._registry import Registry
 from tensorbus._tensors import frozen
-from tensorbus.errors import PluginError, TensorbusError, TensorbusWarning
+from tensorbus.errors import DeviceError, PluginError, TensorbusError, TensorbusWarning
 
-_current_scope: contextvars.ContextVar[Scope | None] = contextvars.ContextVar("scope", default=None)
+CounterKey = tuple[str, tuple[str, ...], str]
+"""A step's label and nodes, and the name of one of its counters."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class ModelContext:
     """What the sessions of one model have in common.
 
@@ -47,70 +48,50 @@ class ModelContext:
     wrappers: Callable[[], Iterable[tuple[str, Callable[..., Task | None]]]]
 
 
-class Scope:
-    """Resources that are given back together, latest first."""
+@dataclass
+class SessionHistory:
+    """What a device has counted and warned of for one model. It outlasts a loss."""
 
-    def __init__(self, session: DeviceSession) -> None:
-        self.session = session
-        self._closers: list[Callable[[], object]] = []
-        session.scopes[self] = None
-
-    def add(self, close: Callable[[], object]) -> None:
-        self._closers.append(close)
-
-    @contextlib.contextmanager
-    def collecting(self) -> Iterator[None]:
-        """What the device allocates or compiles meanwhile, on this thread, belongs to this scope."""
-        token = _current_scope.set(self)
-        try:
-            yield
-        finally:
-            _current_scope.reset(token)
-
-    def close(self) -> None:
-        if self in self.session.scopes:
-            with self.session.port.lock:
-                while True:
-                    try:
-                        close = self._closers.pop()
-                    except IndexError:
-                        break
-                    self.session.clean_up(close)
-                self.session.scopes.pop(self, None)
-
-
-def own(close: Callable[[], object]) -> bool:
-    """Tie a resource to the task that this thread is compiling, if there is one."""
-    scope = _current_scope.get()
-    if scope is not None:
-        scope.add(close)
-    return scope is not None
+    counters: Counter[CounterKey] = field(default_factory=Counter)
+    warnings: set[str] = field(default_factory=set)
+    has_warned: bool = False
+    lock: Lock = field(default_factory=fork_safe_lock)
+    opening: Lock = field(default_factory=fork_safe_lock)
 
 
 class HeldTask:
-    """A task that is closed once nothing refers to it, so never under a run that still uses it."""
+    """A task that is closed once nothing refers to it. `inner` is the device's own, if this wraps it."""
 
     def __init__(self, task: Task, subgraph: Subgraph, scope: Scope, inner: HeldTask | None = None) -> None:
         self.task = task
         self.subgraph = subgraph
         self.scope = scope
         self.inner = inner
-        weakref.finalize(self, scope.session.port.tidy, scope.close).atexit = False
 
 
 class DeviceSession(Session):
-    """After the loss of its device, a session is closed and opened again.
+    """A session is opened once. After a loss it is closed, and its `successor` is opened.
 
     Attributes:
-        lost: the device has been lost since it was opened.
+        garbage: its model's queue of what nothing refers to any more.
+        unfinished: the `wait` of each launch whose work may still be going on.
         closing: its model is being closed.
     """
 
-    def __init__(self, port: SharedDevice, options: Any, context: ModelContext, host: Host) -> None:
-        self.port = port
-        self.device = port.device
-        self.device_name = port.label
+    def __init__(
+        self,
+        shared: SharedDevice,
+        options: Any,
+        context: ModelContext,
+        host: Host,
+        garbage: Garbage,
+        history: SessionHistory | None = None,
+    ) -> None:
+        self.shared = shared
+        self.device = shared.device
+        self.device_name = shared.label
         self.options = options
+        self.context = context
         self.model_name = context.name
         self.graph = context.graph
         self.states = {given.name or "": made.name or "" for given, made, _ in context.ties}
@@ -118,144 +99,199 @@ class DeviceSession(Session):
         self.variables = context.variables
         self.settings = context.settings
         self.host = host
-        self.memory = port.device.memory
+        self.memory = shared.device.memory
         self.data = {}
-        self.is_open = self.lost = self.closing = self.has_warned = False
-        self.opening = threading.RLock()
-        self.scopes: dict[Scope, None] = {}
-        self.counters: Counter[tuple[str, tuple[str, ...], str]] = Counter()
-        self.counters_lock = threading.Lock()
-        self._registry = context.registry
-        self._wrappers = context.wrappers
-        self._warned: set[str] = set()
+        self.garbage = garbage
+        self.history = history or SessionHistory()
+        self.generation = Generation()
+        self.owners: tuple[object, ...] = (context, context.registry)
+        self.unfinished: dict[object, Callable[[], object]] = {}
+        self.is_open = self.is_spent = self.closing = False
+        self.on_host = True
+        self._scope = Scope(shared, self, self._report)
         self._heap: Heap | None = None
+        self._lock = fork_safe_lock()
+
+    def successor(self) -> DeviceSession:
+        return type(self)(self.shared, self.options, self.context, self.host, self.garbage, self.history)
+
+    @property
+    def lost(self) -> bool:
+        return self.generation.lost
 
     @property
     def heap(self) -> Heap | None:
         """Where the tensors of a launch are, or None if they are host arrays."""
-        return None if self.device.reads_host_memory else self.own_heap
-
-    @property
-    def own_heap(self) -> Heap | None:
-        """None for a device that has no memory of its own."""
-        if self._heap is None and self.memory is not None:
-            self._heap = Heap(self, self.memory)
-        return self._heap
+        return None if self.device.reads_host_memory else self._own_heap()
 
     def open(self) -> None:
-        self.memory, self._heap, self.lost = self.device.memory, None, False
+        self.is_spent = True
         try:
-            with self.port.call():
-                self.device.open(self)
+            self.shared.admit(self)
+            self.memory = self.device.memory  # a reset may have replaced it
+            self.shared.call(self, "open", (), self._scope.collecting, self._open)
         except BaseException:
-            self._give_back()
+            if not self.shared.is_entered():
+                self.close()
             raise
-        self.is_open = True
-
-    def lose(self) -> None:
-        self.lost = True
-        if self._heap is not None:
-            self._heap.lost = True
 
     def claim(self, offer: Offer) -> None:
-        with self.port.call():
-            self.device.claim(offer)
+        self.shared.call(self, "claim", (), self.device.claim, offer)
 
     def allocate(self, dtype: DType, shape: tuple[int, ...]) -> Any:
-        if self.own_heap is None:
+        heap = self._own_heap()
+        if heap is None:
             return np.empty(shape, dtype)
-        buffer = self.own_heap.allocate(dtype, shape)
-        buffer.owner.allocation.is_weight = True
+        buffer = heap.allocate(dtype, shape, is_weight=True)
         own(buffer.owner.allocation.free)
         return buffer
 
     def upload(self, array: Array) -> Any:
-        if self.own_heap is None:
+        heap = self._own_heap()
+        if heap is None:
             return frozen(array)
         buffer = self.allocate(array.dtype, array.shape)
-        self.own_heap.write(buffer, array)
+        heap.write(buffer, array)
         return buffer
 
     def compile(self, subgraph: Subgraph) -> Task:
-        task, scope = self._load(subgraph)
-        own(scope.close)
-        return task
+        scope = self._scope.child()
+        own(scope.discard)
+        return self._load(subgraph, scope)
 
     def load(self, subgraph: Subgraph) -> HeldTask:
-        task, scope = self._load(subgraph)
-        return HeldTask(task, subgraph, scope)
+        scope = self._scope.child()
+        return self._held(self._load(subgraph, scope), subgraph, scope)
+
+    def kernels(self, held: HeldTask) -> dict[str | None, str]:
+        """How a task says that it runs its nodes, by their names."""
+
+        def ask() -> dict[str | None, str]:
+            return {node.name: kernel for node in held.subgraph.nodes if (kernel := held.task.kernel(node))}
+
+        return self.shared.call(self, "bind", (), ask)
 
     def wrap(self, held: HeldTask) -> HeldTask:
         """Pass a task through every plugin's `tensorbus_wrap_task`."""
-        task, scope = held.task, Scope(self)
-        with _closed_on_error(scope), scope.collecting():
-            for plugin, wrap in self._wrappers():
-                source = f"tensorbus_wrap_task of plugin {plugin!r}"
-                try:
-                    wrapper = wrap(task=task, subgraph=held.subgraph, device=self.device, session=self)
-                except (TensorbusError, Warning):
-                    raise
-                except Exception as error:
-                    raise PluginError(f"{source} raised {type(error).__name__}: {error}") from error
-                if wrapper is not None and wrapper is not task:
-                    task = _checked(wrapper, source)
-                    scope.add(task.close)
-        return HeldTask(task, held.subgraph, scope, held)
+        scope = held.scope.child()
+        return self._held(scope.filling(self._wrapped, held), held.subgraph, scope, held)
+
+    def finish(self, work: object, nodes: Sequence[str]) -> None:
+        """Wait for one of the `unfinished` launches, and raise if its results are not good."""
+        self.shared.call(self, "wait", nodes, self._finish, work)
 
     def warn(self, message: str, category: type[Warning] = TensorbusWarning) -> None:
-        if message not in self._warned:
-            self._warned.add(message)
-            self.has_warned = True
+        if message not in self.history.warnings:
+            self.history.warnings.add(message)
+            self.history.has_warned = True
             warnings.warn(f"{self.device_name}: {message}", category, stacklevel=2)
 
-    def counted(self) -> dict[tuple[str, tuple[str, ...], str], int]:
-        """The total of each counter, by its step's label and nodes and its own name."""
-        with self.counters_lock:
-            return dict(self.counters)
+    def count(self, key: CounterKey, amount: int) -> None:
+        with self.history.lock:
+            self.history.counters[key] += amount
 
-    def clean_up(self, close: Callable[[], object]) -> None:
-        """Give one resource back. A failure must not keep the others from being given back."""
-        try:
-            with self.port.lock:
-                close()
-        except Exception as error:
-            if not self.lost:
-                self.warn(f"failed to give a resource back: {error}")
+    def counted(self) -> dict[CounterKey, int]:
+        with self.history.lock:
+            return dict(self.history.counters)
+
+    def memory_counts(self) -> MemoryCounts | None:
+        """None for a device that has no memory of its own."""
+        if self._heap is not None:
+            return self._heap.counts
+        return None if self.memory is None else MemoryCounts(self.memory.capacity)
 
     def close(self) -> None:
+        """Give everything back. A close that was cut short goes on when this is called again."""
+        if self in self.generation.callers:
+            self.shared.call(self, "release", (), self._close_in_turn)
+            try:
+                self.shared.dismiss(self)
+            except DeviceError as error:
+                self.warn(f"could not be reset: {error}")
+
+    def _new_task(self, subgraph: Subgraph) -> Task | None:
+        hook = self.context.registry.hook
+        task: Task | None = hook.tensorbus_load_task(subgraph=subgraph, device=self.device, session=self)
+        return self.device.compile(subgraph, self) if task is None else task
+
+    def _own_heap(self) -> Heap | None:
+        """Made on first use, since `Device.open` may set another memory."""
+        if self._heap is None and self.memory is not None:
+            self._heap = Heap(self.shared, self, self.memory, self.garbage)
+        return self._heap
+
+    def _open(self) -> None:
+        self.device.open(self)
+        self.on_host = self.heap is None
+        self.is_open = True
+
+    def _load(self, subgraph: Subgraph, scope: Scope) -> Task:
+        def load() -> Task:
+            task = _checked(self._new_task(subgraph), f"compile of device {self.device_name}")
+            scope.add(task.close)
+            return task
+
+        return scope.filling(lambda: self.shared.call(self, "compile", origins_of(subgraph.nodes), load))
+
+    def _held(self, task: Task, subgraph: Subgraph, scope: Scope, inner: HeldTask | None = None) -> HeldTask:
+        held = HeldTask(task, subgraph, scope, inner)
+        scope.close_after(held, self.garbage)
+        return held
+
+    def _wrapped(self, held: HeldTask) -> Task:
+        task = held.task
+        for plugin, wrap in self.context.wrappers():
+            source = f"tensorbus_wrap_task of plugin {plugin!r}"
+            try:
+                wrapper = wrap(task=task, subgraph=held.subgraph, device=self.device, session=self)
+            except (TensorbusError, Warning):
+                raise
+            except Exception as error:
+                raise PluginError(f"{source} raised {type(error).__name__}: {error}") from error
+            if wrapper is not None and wrapper is not task:
+                task = _checked(wrapper, source)
+                own(task.close)
+        return task
+
+    def _finish(self, work: object) -> None:
+        self._wait_for(work)
+        if self.lost:
+            raise StaleError("the device was lost while it worked on this request")
+
+    def _wait_for(self, work: object) -> None:
+        wait = self.unfinished.get(work)
+        try:
+            if wait is not None and not (self.lost and self.shared.resets):
+                wait()
+        except Exception:
+            self.unfinished.pop(work, None)
+            raise
+        self.unfinished.pop(work, None)  # not after Ctrl-C, when the work may still be going on
+
+    def _close_in_turn(self) -> None:
+        """A recovery and a model's close may come at once."""
+        holding([self._lock], self._close, cleaning_up=True)
+
+    def _close(self) -> None:
+        for work in list(self.unfinished):
+            self._give_back(self._wait_for, work)
+        self._scope.discard()
+        for allocation in self._heap.live() if self._heap else ():
+            self._give_back(allocation.free)
         if self.is_open:
             self.is_open = False
-            self._give_back()
-            self.clean_up(lambda: self.device.release(self))
-            self.data.clear()
+            self._give_back(self.device.release, self)
+        self.data.clear()
 
-    def _give_back(self) -> None:
-        for scope in reversed(list(self.scopes)):
-            scope.close()
-        for allocation in self._heap.live() if self._heap else ():
-            self.clean_up(allocation.free)
+    def _give_back(self, function: Callable[..., object], *arguments: object) -> None:
+        try:
+            function(*arguments)
+        except Exception as error:
+            self._report(error)
 
-    def _load(self, subgraph: Subgraph) -> tuple[Task, Scope]:
-        scope = Scope(self)
-        with _closed_on_error(scope), scope.collecting(), self.port.call(origins_of(subgraph.nodes)):
-            if self.port.faults:
-                strike(self, "compile")
-            task = self._registry.hook.tensorbus_load_task(
-                subgraph=subgraph, device=self.device, session=self
-            )
-            if task is None:
-                task = self.device.compile(subgraph, self)
-            scope.add(_checked(task, f"compile of device {self.device_name}").close)
-        return task, scope
-
-
-@contextlib.contextmanager
-def _closed_on_error(scope: Scope) -> Iterator[None]:
-    try:
-        yield
-    except BaseException:
-        scope.close()
-        raise
+    def _report(self, error: Exception) -> None:
+        if not self.lost:
+            self.warn(f"failed to give a resource back: {error}")
 
 
 def _checked(task: object, source: str) -> Task:

@@ -1,150 +1,275 @@
-"""The one way into a device: its lock, its errors and the count of its memory."""
+"""One device as all its models share it: the one way to call it, and its recovery from a loss."""
 
 from __future__ import annotations
 
-import contextlib
+import functools
+import os
 import threading
 import time
 import weakref
-from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager
-from typing import TYPE_CHECKING, Any, NoReturn, Protocol
+from collections.abc import Callable, Sequence
+from threading import get_ident
+from typing import Any, TypeVar
 
-from tensorbus._contract import Device, Memory
-from tensorbus._device.timeouts import Deadline, in_background, this_thread, visiting
-from tensorbus._plugin_kit import out_of_memory
+from tensorbus._contract import Device
+from tensorbus._device.calls import (
+    CLEANING_UP,
+    Caller,
+    CallKind,
+    DeviceCall,
+    Generation,
+    Interceptor,
+    StaleError,
+    typed_error,
+)
+from tensorbus._device.waiting import holding, pause, this_thread
+from tensorbus._locks import Lock, fork_safe_lock
 from tensorbus._registry import device_label
-from tensorbus.errors import DeviceError, DeviceLostError, OutOfMemoryError, TensorbusError
+from tensorbus.errors import DeviceLostError, InvalidParameterError
 
-if TYPE_CHECKING:
-    from tensorbus._device.faults import ArmedFault
-    from tensorbus._device.session import DeviceSession
+# How long a fork waits for the calls that other threads are making.
+_FORK_SECONDS = 2.0
 
-
-class LossListener(Protocol):
-    def lose(self, port: SharedDevice) -> None: ...
+Result = TypeVar("Result")
 
 
 class SharedDevice:
-    """A device as all the models of one runtime share it.
+    """Serialises the calls into one device object, whichever model or runtime makes them.
 
     Attributes:
-        lock: held around every call but a launch.
-        launch_lock: held around a launch, or None if launches need no lock.
-        faults: those that are armed, each with the one session that it is for, if any.
-        watches: the requests with a timeout that may use the device.
-        engines: those to tell when the device is lost.
+        interceptors: the deadlines and faults that wrap its calls now.
+        stuck_since: for each thread whose call is known not to come back soon, since when that is known.
+        accounts: the bytes in use in each of its memories, by the memory's id.
     """
 
     def __init__(self, device: Device) -> None:
         self.device = device
         self.label = device_label(device)
-        self.lock: AbstractContextManager[Any] = contextlib.nullcontext()
-        self.launch_lock: AbstractContextManager[Any] | None = None
-        if device.concurrency == 1:
-            self.lock = self.launch_lock = threading.RLock()
-        elif device.concurrency is not None:
-            self.launch_lock = threading.BoundedSemaphore(device.concurrency)
-        self.faults: dict[tuple[ArmedFault, DeviceSession | None], None] = {}
-        self.watches: set[Deadline] = set()
-        self.engines: list[weakref.ref[LossListener]] = []
-        self._used: Counter[int] = Counter()
-        self._accounts = threading.RLock()
+        self.interceptors: dict[Interceptor, None] = {}
+        self.stuck_since: dict[int, float] = {}
+        self.accounts: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
+        self.is_exclusive = device.concurrency == 1
+        self._launch_locks = tuple(fork_safe_lock() for _ in range(device.concurrency or 0))
+        self._call_locks = self._launch_locks if self.is_exclusive else ()
+        self._inside: dict[int, Sequence[str]] = {}
+        self._generation = Generation()
+        self._recovering = fork_safe_lock()
+        self._unowned = _NoSession()
 
-    def call(self, nodes: Sequence[str] = ()) -> AbstractContextManager[None]:
-        """Call into the device under its lock. Whatever it raises comes out as a `TensorbusError`."""
-        return self._watched_call(nodes) if self.faults or self.watches else _Call(self, nodes)
+    @staticmethod
+    def of(device: Device) -> SharedDevice:
+        """The one that stands for this device object, which several runtimes may have."""
+        with _devices_lock:
+            return _devices.get(id(device)) or _devices.setdefault(id(device), SharedDevice(device))
 
-    @contextlib.contextmanager
-    def _watched_call(self, nodes: Sequence[str]) -> Iterator[None]:
+    @property
+    def resets(self) -> bool:
+        return _overrides(self.device, "reset")
+
+    @property
+    def aborts(self) -> bool:
+        return _overrides(self.device, "abort")
+
+    def call(
+        self,
+        caller: Caller | None,
+        kind: CallKind,
+        nodes: Sequence[str],
+        function: Callable[..., Result],
+        *arguments: Any,
+    ) -> Result:
+        """Call into the device, for the user's `nodes`. What it raises comes out as a `TensorbusError`."""
+        thread, inside = get_ident(), self._inside
+        if caller is None:
+            caller = self._unowned
+        is_outermost = thread not in inside
+        if is_outermost:
+            inside[thread] = (
+                nodes  # before the check for a loss, so that a recovery cannot overlook this call
+            )
+            locks = self._launch_locks if kind == "launch" else self._call_locks
+        else:
+            nodes, locks = inside[thread] or nodes, ()
         try:
-            with visiting(self, nodes), self.lock:
-                yield
+            if locks:
+                if self.interceptors and this_thread.deadline is not None:
+                    this_thread.deadline.approach(self, nodes)
+                make = functools.partial(self._make, caller, kind, nodes, function, arguments)
+                return holding(locks, make, cleaning_up=kind in CLEANING_UP)
+            if self.interceptors or caller.generation.lost:
+                return self._make(caller, kind, nodes, function, arguments)
+            return function(*arguments)
         except Exception as error:
-            self.reraise(error, nodes)
-
-    def reraise(self, error: Exception, nodes: Sequence[str] = ()) -> NoReturn:
-        """Raise what the device raised as a typed error that names the device and the nodes."""
-        typed = error
-        if isinstance(error, MemoryError):
-            typed = OutOfMemoryError(str(error) or "out of memory")
-        elif not isinstance(error, TensorbusError | Warning):
-            typed = PluginCrash(f"{type(error).__name__}: {error}")
-        if isinstance(typed, DeviceError):
-            typed.device = typed.device or self.label
-            typed.nodes = typed.nodes or tuple(nodes)
-        if (
-            isinstance(typed, DeviceLostError)
-            and typed.device == self.label
-            and type(typed) is not StaleError
-        ):
-            for engine in filter(None, [each() for each in self.engines]):
-                engine.lose(self)
-        try:
-            if typed is error:
-                raise error
+            self._note_loss(caller, error)
+            if (typed := typed_error(error, self.label, nodes)) is error:
+                raise
             raise typed from error
         finally:
-            del error, typed  # in a cycle with this frame, they would keep device memory until a collection
+            typed = None  # type: ignore[assignment]  # in a cycle with this frame, it would keep device memory
+            if is_outermost:
+                del inside[thread]
 
-    def tell_of_loss(self, engine: LossListener) -> None:
-        with self._accounts:
-            self.engines = [*(each for each in self.engines if each() is not None), weakref.ref(engine)]
+    def admit(self, caller: Caller) -> None:
+        """Get the device ready for a session to open, first recovering it if it was lost."""
+        holding([self._recovering], self._admit, caller)
+
+    def dismiss(self, caller: Caller) -> None:
+        """Forget a session that has closed. After a loss, the last to go leaves the device reset."""
+        generation = caller.generation
+        generation.callers.pop(caller, None)
+        if generation.lost and self.resets and not generation.callers and not self.is_entered():
+            holding([self._recovering], self._recover, cleaning_up=True)
+
+    def abort(self) -> None:
+        """Tell the device to stop a launch. This is the one call that does not wait for its turn."""
+        generation = self._generation
+        try:
+            self.device.abort()
+        except DeviceLostError:
+            generation.lost = True
+
+    def is_entered(self) -> bool:
+        """Whether this thread is in a call to the device, as a signal handler may find it."""
+        return get_ident() in self._inside
+
+    def require_outside(self) -> None:
+        if get_ident() in self._inside:
+            raise InvalidParameterError(
+                f"device {self.label} takes one call at a time, and this thread is in one already. A signal "
+                "handler or a kernel cannot load or run a model on the device that it interrupted."
+            )
+
+    @property
+    def has_sessions(self) -> bool:
+        return bool(self._generation.callers)
 
     def is_stuck(self, seconds: float = 0.0) -> bool:
-        """Whether another thread's request is in the device, abandoned for that long."""
-        if not self.watches:
+        """Whether another thread's call has been stuck in the device for that long."""
+        if not self.stuck_since:
             return False
-        since = time.monotonic() - seconds
+        latest = time.monotonic() - seconds
         return any(
-            watch.abandoned_at is not None and watch.abandoned_at <= since and self in watch.inside
-            for watch in list(self.watches)
-            if watch is not this_thread.watch
+            since <= latest and thread != get_ident() for thread, since in self.stuck_since.copy().items()
         )
 
-    def tidy(self, give_back: Callable[[], None]) -> None:
-        """Give something back now, or else once the device is no longer stuck."""
-        if self.is_stuck():
-            in_background(give_back)
-        else:
-            give_back()
+    def _make(
+        self,
+        caller: Caller,
+        kind: CallKind,
+        nodes: Sequence[str],
+        function: Callable[..., Result],
+        arguments: Any,
+    ) -> Result:
+        if caller.generation.lost and kind not in CLEANING_UP:
+            raise StaleError("the device was lost, and with it all that this request had there")
+        try:
+            if not self.interceptors:
+                return function(*arguments)
+            call = DeviceCall(self, caller, kind, nodes, arguments)
+            proceed = functools.partial(function, *arguments)
+            # A deadline must see the hangs that faults inject, so it goes outermost.
+            for each in sorted(self.interceptors.copy(), key=lambda each: each is this_thread.deadline):
+                proceed = functools.partial(each.intercept, call, proceed)
+            return proceed()
+        except DeviceLostError as error:
+            self._note_loss(caller, error)  # before the next thread gets the lock
+            raise
 
-    def reserve(self, memory: Memory, nbytes: int) -> None:
-        """Count bytes against a memory's capacity, or give them back if `nbytes` is negative."""
-        with self._accounts:
-            used = self._used[id(memory)]
-            if nbytes > 0 and memory.capacity is not None and used + nbytes > memory.capacity:
-                raise out_of_memory(nbytes, used, memory.capacity)
-            self._used[id(memory)] = used + nbytes
-            if not used + nbytes:
-                del self._used[id(memory)]
+    def _note_loss(self, caller: Caller, error: Exception) -> None:
+        if isinstance(error, DeviceLostError) and error.device in (None, self.label):
+            caller.generation.lost = True
+
+    def _admit(self, caller: Caller) -> None:
+        self._recover()
+        caller.generation = self._generation
+        self._generation.callers[caller] = None
+
+    def _recover(self) -> None:
+        """Take back all that the lost device's sessions hold, so that none of it reaches the reopened one."""
+        if not self._generation.lost:
+            return
+        self._wait_until_unused()
+        for caller in reversed(list(self._generation.callers)):
+            self.call(caller, "release", (), caller.close)
+        self._wait_until_unused()  # another thread may have taken a handle to free it
+        if self.resets:
+            self.call(None, "release", (), self.device.reset)
+        self._generation = Generation()
+
+    def _wait_until_unused(self) -> None:
+        if this_thread.deadline is not None:
+            this_thread.deadline.approach(self, ())
+        while self._inside.copy().keys() - {get_ident()}:
+            pause()
+
+    def _hold_for_fork(self, until: float) -> None:
+        for lock in self._launch_locks:
+            _forking.held.append(lock)
+            if not lock.acquire(True, 0 if self.is_stuck() else max(until - time.monotonic(), 0)):
+                _forking.held.pop()
+                _forking.mid_call.append(self)
 
 
-class _Call:
-    """Each tensor at a device's border takes three calls, and a generator costs several times as much."""
+class _NoSession:
+    """Stands for the caller of `reset` and `close`, which belong to no session."""
 
-    __slots__ = ("_nodes", "_port")
+    owners: tuple[object, ...] = ()
+    closing = on_host = False
 
-    def __init__(self, port: SharedDevice, nodes: Sequence[str]) -> None:
-        self._port = port
-        self._nodes = nodes
+    def __init__(self) -> None:
+        self.generation = Generation()
 
-    def __enter__(self) -> None:
-        self._port.lock.__enter__()
-
-    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        self._port.lock.__exit__(None, None, None)
-        if isinstance(error, Exception):
-            try:
-                self._port.reraise(error, self._nodes)
-            finally:
-                del error  # as in `reraise`
+    def close(self) -> None:
+        """It holds nothing."""
 
 
-class StaleError(DeviceLostError):
-    """Something was needed that went with an earlier loss."""
+def _overrides(device: Device, name: str) -> bool:
+    method = getattr(device, name)
+    return callable(method) and getattr(method, "__func__", None) is not getattr(Device, name)
 
 
-class PluginCrash(DeviceError):
-    """A device raised something that is not a `TensorbusError`."""
+_devices: weakref.WeakValueDictionary[int, SharedDevice] = weakref.WeakValueDictionary()
+_devices_lock = fork_safe_lock()
+
+
+class _Forking(threading.local):
+    def __init__(self) -> None:
+        self.held: list[Lock] = []
+        self.mid_call: list[SharedDevice] = []
+
+
+_forking = _Forking()
+
+
+def _all_devices() -> list[SharedDevice]:
+    return [device for reference in _devices.valuerefs() if (device := reference()) is not None]
+
+
+def _before_fork() -> None:
+    """A call that a fork cuts in two would leave the child's copy of the device half changed."""
+    until = time.monotonic() + _FORK_SECONDS
+    for device in _all_devices():
+        device._hold_for_fork(until)
+
+
+def _after_fork() -> None:
+    _forking.mid_call.clear()
+    while _forking.held:
+        try:  # noqa: SIM105
+            _forking.held.pop().release()
+        except RuntimeError:  # Ctrl-C ended the wait for it
+            pass
+
+
+def _after_fork_in_child() -> None:
+    for device in _all_devices():
+        device.stuck_since.clear()
+        for thread in device._inside.keys() - {get_ident()}:
+            del device._inside[thread]
+    for device in _forking.mid_call:
+        device._generation.lost = True
+    _after_fork()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_before_fork, after_in_parent=_after_fork, after_in_child=_after_fork_in_child)

@@ -1,164 +1,187 @@
-"""Requests with a timeout, and cleaning up beside one that does not come back.
+"""Requests with a timeout.
 
-Nothing can interrupt a call into a device. So such a request runs on a thread of its own, which the caller
-abandons when the time is up. That thread stops at its next launch, and frees what it held.
+Python cannot interrupt a call into a device. So such a request runs on a thread of its own, which the caller
+abandons when the time is up. The device is told to abort the launch. The thread stops once that returns, or
+at its next launch, and frees what it held.
 """
 
 from __future__ import annotations
 
 import contextlib
-import contextvars
+import functools
 import threading
 import time
-from collections.abc import Callable, Collection, Iterator, Sequence
-from concurrent.futures import Future, InvalidStateError
-from typing import TYPE_CHECKING, TypeVar
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, TypeVar
 
-from tensorbus.errors import DeviceTimeoutError
+from tensorbus._device.calls import DeviceCall
+from tensorbus._device.closing import GRACE_SECONDS
+from tensorbus._device.shared_device import SharedDevice
+from tensorbus._device.waiting import POLL_SECONDS, in_background, this_thread
+from tensorbus._locks import fork_safe_lock
+from tensorbus.errors import DeviceTimeoutError, TensorbusWarning
 
-if TYPE_CHECKING:
-    from tensorbus._device.shared_device import SharedDevice
-
-POLL_SECONDS = 0.001
-
-# How long after its timeout a launch is still waited for, by whoever closes its model or its device.
-_GRACE_SECONDS = 1.0
+_ABORTABLE = ("launch", "wait")
 
 Result = TypeVar("Result")
 
 
-class _ThisThread(threading.local):
-    watch: Deadline | None = None
-    nodes: Sequence[str] = ()
-    may_block = False
-
-
-this_thread = _ThisThread()
-
-
 class Deadline:
-    """Follows one request through the devices.
+    """Follows one request through the devices, to say where it timed out and to abort it there.
 
     Attributes:
         abandoned_at: when its caller stopped waiting, on the monotonic clock.
-        inside: the calls that it is in now, outermost first.
     """
 
     def __init__(self, seconds: float, first: SharedDevice) -> None:
         self.abandoned_at: float | None = None
-        self.inside: list[SharedDevice] = []
         self._seconds = seconds
+        self._due = time.monotonic() + seconds
+        self._is_paused = False
         self._latest: tuple[SharedDevice, Sequence[str]] = (first, ())
+        self._thread = 0
+        self._inside: list[DeviceCall] = []
+        self._leaving = fork_safe_lock()
 
     def check(self) -> None:
         if self.abandoned_at is not None:
             raise self.error()
 
     def error(self) -> DeviceTimeoutError:
-        port, nodes = self._latest
+        device, nodes = self._latest
         error = DeviceTimeoutError(f"the request did not finish within {self._seconds:g} s")
-        error.device, error.nodes = port.label, tuple(nodes)
+        error.device, error.nodes = device.label, tuple(nodes)
         return error
 
-    def approach(self, port: SharedDevice, nodes: Sequence[str]) -> None:
-        """Wait for a stuck device where the wait can end, so that threads do not pile up on its lock."""
-        self.check()
-        if not self.inside:
-            self._latest = (port, nodes)
-            while port.launch_lock is not None and port.is_stuck():
-                time.sleep(POLL_SECONDS)
+    def approach(self, device: SharedDevice, nodes: Sequence[str]) -> None:
+        """Note that the request is about to wait for a device, or to enter it."""
+        if not self._inside and self.abandoned_at is None and (nodes or device is not self._latest[0]):
+            self._latest = (device, nodes)
+
+    def intercept(self, call: DeviceCall, proceed: Callable[[], Any]) -> Any:
+        if this_thread.deadline is not self:
+            return proceed()
+        self.approach(call.device, call.nodes)
+        self._thread = threading.get_ident()
+        self._inside.append(call)
+        try:
+            if call.kind == "launch":
                 self.check()
+            elif call.kind != "release" and self.abandoned_at is not None:
+                call.device.stuck_since.setdefault(self._thread, time.monotonic())
+            return proceed()
+        finally:
+            with self._leaving:  # so that an abort can never hit the next request's launch
+                self._inside.pop()
+                if all(outer.device is not call.device for outer in self._inside):
+                    call.device.stuck_since.pop(self._thread, None)
 
-    def enter(self, port: SharedDevice, nodes: Sequence[str]) -> None:
-        if not self.inside and (nodes or port is not self._latest[0]):
-            self._latest = (port, nodes)
-        self.inside.append(port)
+    @contextlib.contextmanager
+    def paused(self) -> Iterator[None]:
+        """Do not count this time. It is for work that has a limit of its own."""
+        start, self._is_paused = time.monotonic(), True
+        try:
+            yield
+        finally:
+            self._due += time.monotonic() - start
+            self._is_paused = False
 
+    def seconds_left(self) -> float:
+        return 10 * POLL_SECONDS if self._is_paused else self._due - time.monotonic()
 
-@contextlib.contextmanager
-def visiting(port: SharedDevice, nodes: Sequence[str]) -> Iterator[None]:
-    """Note that this thread is in a device, or waiting for it, for faults and timeouts to name."""
-    watch, outer = this_thread.watch, this_thread.nodes
-    this_thread.nodes = outer or nodes
-    if watch is not None:
-        watch.enter(port, nodes)
-    try:
-        yield
-    finally:
-        this_thread.nodes = outer
-        if watch is not None:
-            watch.inside.pop()
+    def abandon(self) -> None:
+        """Called by the thread that waited for the request."""
+        with self._leaving:
+            self.abandoned_at = time.monotonic()
+            for call in self._inside:
+                call.device.stuck_since[self._thread] = self.abandoned_at
+            is_abortable = any(map(_is_abortable, self._inside))
+        if is_abortable:
+            _wait(_start(self._abort, "tensorbus-abort"), GRACE_SECONDS)  # an abort may hang too
 
-
-def check_timeout() -> None:
-    """Raise if this thread's request has been abandoned."""
-    if this_thread.watch is not None:
-        this_thread.watch.check()
+    def _abort(self) -> None:
+        with self._leaving:
+            for device in dict.fromkeys(call.device for call in self._inside if _is_abortable(call)):
+                try:
+                    device.abort()
+                except Exception as error:
+                    message = f"{device.label}: could not abort a launch: {type(error).__name__}: {error}"
+                    warnings.warn(message, TensorbusWarning, stacklevel=2)
 
 
 def within(
-    seconds: float, ports: Sequence[SharedDevice], request: Callable[[], Result], clean_up: Callable[[], None]
+    seconds: float,
+    devices: Sequence[SharedDevice],
+    request: Callable[[], Result],
+    clean_up: Callable[[], None],
 ) -> Result:
-    """The result of a request that uses these ports, or `DeviceTimeoutError`.
+    """The result of a request that uses these devices, or `DeviceTimeoutError`.
 
     `clean_up` is called on the request's thread once a result that came too late has been dropped.
     """
-    watch = Deadline(seconds, ports[0])
-    outcome: Future[Result] = Future()
-    finished = threading.Event()
+    deadline = Deadline(seconds, devices[0])
+    outcome: dict[str, Callable[[], Result] | None] = {}  # the first to fill it decides
 
     def work() -> None:
-        this_thread.watch = watch
+        this_thread.deadline = deadline
         try:
-            _settle(outcome, request)
-            if outcome.cancelled():
+            for device in devices:
+                device.interceptors[deadline] = None
+            if outcome.setdefault("result", _attempted(request)) is None:
                 clean_up()
         finally:
-            for port in ports:
-                port.watches.discard(watch)
-            finished.set()
+            for device in devices:
+                device.interceptors.pop(deadline, None)
 
-    for port in ports:
-        port.watches.add(watch)
     try:
-        in_background(work, "tensorbus-request")
-        finished.wait(min(seconds, threading.TIMEOUT_MAX))
+        finished = _start(work, "tensorbus-request")
+        while (left := deadline.seconds_left()) > 0 and not _wait(finished, left):
+            pass
     finally:  # Ctrl-C abandons the request too
-        timed_out = watch.error()
-        if outcome.cancel():
-            watch.abandoned_at = time.monotonic()
-    if outcome.cancelled():
-        raise timed_out
-    return outcome.result()
+        if outcome.setdefault("result", None) is None:
+            deadline.abandon()
+    result = outcome["result"]
+    if result is None:
+        raise deadline.error()
+    try:
+        return result()
+    finally:
+        outcome.clear()
+        del result  # an error would hold this frame, and through it itself
 
 
-def without_hanging(close: Callable[[], None], ports: Collection[SharedDevice], *, wait: bool = True) -> None:
-    """Call `close`, which enters these ports. Behind an abandoned request, it ends in the background."""
-    if this_thread.may_block or not any(port.watches for port in ports):
-        close()
-        return
-    thread = in_background(close)
-    while wait and thread.is_alive() and not any(port.is_stuck(_GRACE_SECONDS) for port in ports):
-        thread.join(POLL_SECONDS)
+def _attempted(request: Callable[[], Result]) -> Callable[[], Result]:
+    """A function that gives the request's result, or raises its error."""
+    try:
+        result = request()
+    except BaseException as error:
+        return functools.partial(_raise, [error])
+    return lambda: result
 
 
-def _settle(outcome: Future[Result], request: Callable[[], Result]) -> None:
-    with contextlib.suppress(InvalidStateError):
+def _raise(errors: list[BaseException]) -> Any:
+    raise errors.pop()
+
+
+def _start(work: Callable[[], None], name: str) -> threading.Lock:
+    """Do work in the background. The lock is released when it is done: Ctrl-C can spoil an `Event`."""
+    running = threading.Lock()
+    running.acquire()
+
+    def work_and_tell() -> None:
         try:
-            result = request()
-        except BaseException as error:
-            outcome.set_exception(error)
-        else:
-            outcome.set_result(result)
+            work()
+        finally:
+            running.release()
+
+    in_background(work_and_tell, name)
+    return running
 
 
-def in_background(work: Callable[[], None], name: str = "tensorbus-close") -> threading.Thread:
-    """Start a thread that may wait for a device for ever, without keeping the process alive."""
+def _wait(running: threading.Lock, seconds: float) -> bool:
+    return running.acquire(True, min(seconds, threading.TIMEOUT_MAX))
 
-    def main() -> None:
-        this_thread.may_block = True
-        work()
 
-    thread = threading.Thread(target=contextvars.copy_context().run, args=(main,), name=name, daemon=True)
-    thread.start()
-    return thread
+def _is_abortable(call: DeviceCall) -> bool:
+    return call.kind in _ABORTABLE and call.device.aborts

@@ -12,42 +12,43 @@ import onnx_ir as ir
 
 from tensorbus._contract import Offer, Refusal
 from tensorbus._device import DeviceSession, Heap
+from tensorbus._executor.call_node import CallNode
 from tensorbus._executor.control_flow import CONTROL
-from tensorbus._executor.known_subgraph import CallNode
+from tensorbus._executor.known_subgraph import KnownSubgraph
 from tensorbus._executor.program import Instruction, Program, ShapeValues
 from tensorbus._executor.shape_binding import ShapeBinder
+from tensorbus._executor.unknown_node import UnknownNode
 from tensorbus._graph import Subgraph, is_constant, origins_of
 from tensorbus._placement import Candidate, Flow, Placement, Reasons, Role, Splitter, Stage, place
 from tensorbus.errors import FallbackWarning, name_list
 
 
 class ProgramBuilder:
-    """Places and loads a model's graphs on its sessions, which come in order of priority.
+    """Places and loads a model's graphs."""
 
-    Attributes:
-        calls: every call node that is in use.
-    """
-
-    def __init__(
-        self, sessions: Sequence[DeviceSession], min_nodes: int = 1, splitter: Splitter | None = None
-    ) -> None:
-        self.calls: weakref.WeakValueDictionary[str, CallNode] = weakref.WeakValueDictionary()
-        self._sessions = {session.device_name: session for session in sessions}
-        self._candidates = [Candidate(each, each.claim, each.device.takes_parts) for each in sessions]
+    def __init__(self, min_nodes: int = 1, splitter: Splitter | None = None) -> None:
         self._splitter = splitter
+        self._calls: weakref.WeakValueDictionary[str, CallNode] = weakref.WeakValueDictionary()
+        self._sessions: Mapping[str, DeviceSession] = {}
+        self._candidates: Sequence[Candidate] = ()
         self._min_nodes = min_nodes
         self._numbers = itertools.count()
 
-    def without(self, reasons: Mapping[str, str]) -> ProgramBuilder:
-        """A builder that makes no call to these devices, and reports why."""
+    def on(self, sessions: Sequence[DeviceSession], without: Mapping[str, str]) -> ProgramBuilder:
+        """A builder for these sessions, in order of priority. `without` says why some are left out."""
         other = copy.copy(self)
+        other._sessions = {session.device_name: session for session in sessions}
         other._candidates = [
-            Candidate(each.session, functools.partial(_refuse_all, reasons[name]))
-            if (name := each.session.device_name) in reasons
-            else each
-            for each in self._candidates
+            Candidate(each, functools.partial(_refuse_all, without[name]))
+            if name in without
+            else Candidate(each, each.claim, each.device.takes_parts)
+            for name, each in other._sessions.items()
         ]
         return other
+
+    def calls(self) -> list[CallNode]:
+        """Every call node that is in use, oldest first."""
+        return [call for reference in self._calls.valuerefs() if (call := reference()) is not None]
 
     def build(self, flow: Flow, barred: Reasons, invariant: Collection[ir.Value] = ()) -> Program:
         """`invariant` are the inputs that are the same in each trip of an enclosing loop."""
@@ -100,19 +101,15 @@ class ProgramBuilder:
         graph_outputs: set[ir.Value],
     ) -> CallNode:
         nodes = stage.nodes
-        members = set(nodes)
         known = stage.role is Role.KNOWN
+        executor = KnownSubgraph if known else UnknownNode
         made = dict.fromkeys(value for node in nodes for value in node.outputs)
         used = dict.fromkeys(value for node in nodes for value in flow.reads[node])
         external = [value for value in used if value not in made and not is_constant(value)]
         parameters = dict.fromkeys(v for v in external if v in flow.bound or v in binder.keyed)
-        outputs = dict.fromkeys(
-            value
-            for value in made
-            if not known or value in graph_outputs or not members.issuperset(flow.consumers(value))
-        )
+        outputs = dict.fromkeys(executor.results(flow, nodes, graph_outputs))
         subgraph = Subgraph(
-            name=f"{'subgraph' if known else 'node'}_{next(self._numbers)}",
+            name=f"{executor.prefix}_{next(self._numbers)}",
             nodes=tuple(nodes),
             inputs=tuple(value for value in external if value not in parameters),
             outputs=tuple(outputs),
@@ -124,8 +121,8 @@ class ProgramBuilder:
         replace = functools.partial(self._replace, placement)
         assert stage.device is not None
         session = self._sessions[stage.device]
-        call = CallNode(subgraph, binder, shape_outputs, session, placement.reasons, replace)
-        self.calls[subgraph.name] = call
+        call = executor(subgraph, binder, shape_outputs, session, placement.reasons, replace)
+        self._calls[subgraph.name] = call
         call.load()
         return call
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from tensorbus._device import check_timeout, to_host
+from tensorbus._device import check_timeout
 from tensorbus._executor.program import Instruction, Program
 from tensorbus._executor.request import RequestContext
 from tensorbus._graph import Array, attributes, captured, describe, format_shape, info
@@ -38,8 +38,7 @@ class _Control(Instruction):
         bodies = {name: tuple(body.records()) for name, body in self._bodies.items()}
         return [StageRecord(f"{self._node.op_type} {self._node.name}", "control", None, bodies=bodies)]
 
-    def _scalar(self, tensor: Any, role: str) -> Any:
-        array = to_host(tensor)
+    def _scalar(self, array: Array, role: str) -> Any:
         if array.size != 1:
             shape = format_shape(array.shape)
             raise ExecutionError(f"{describe(self._node)} needs one element as its {role}, not {shape}")
@@ -59,32 +58,36 @@ class _Control(Instruction):
 
 
 class If(_Control):
-    def run(self, tensors: Sequence[Any], run: RequestContext) -> Sequence[Any]:
-        branch = "then_branch" if self._scalar(tensors[0], "condition") else "else_branch"
-        return self._bodies[branch].run(tensors[1:], run)[: len(self.outputs)]
+    def run(self, tensors: Sequence[Any], context: RequestContext) -> Sequence[Any]:
+        branch = "then_branch" if self._scalar(context.read(tensors[0]), "condition") else "else_branch"
+        return self._bodies[branch].run(tensors[1:], context)[: len(self.outputs)]
 
 
 class Loop(_Control):
     def _own_inputs(self) -> Sequence[ir.Value | None]:
         return (*self._node.inputs, None, None)[: max(len(self._node.inputs), 2)]
 
-    def run(self, tensors: Sequence[Any], run: RequestContext) -> Sequence[Any]:
+    def run(self, tensors: Sequence[Any], context: RequestContext) -> Sequence[Any]:
         body = self._bodies["body"]
         limit, condition, *carried = tensors[: len(self._own)]
         outer = tensors[len(self._own) :]
         scanned = body.outputs[1 + len(carried) :]
         rows: list[list[Array]] = [[] for _ in scanned]
-        going = condition is None or bool(self._scalar(condition, "condition"))
-        for trip in itertools.count() if limit is None else range(int(self._scalar(limit, "trip count"))):
+        going = condition is None or bool(self._scalar(context.read(condition), "condition"))
+        for trip in (
+            itertools.count()
+            if limit is None
+            else range(int(self._scalar(context.read(limit), "trip count")))
+        ):
             if not going:
                 break
             check_timeout()
             counters = [self._like_input(0, trip, np.int64), self._like_input(1, True, np.bool_)]
-            verdict, *results = body.run([*counters, *carried, *outer], run)
-            going = bool(self._scalar(verdict, "condition"))
+            verdict, *results = body.run([*counters, *carried, *outer], context)
+            going = bool(self._scalar(context.read(verdict), "condition"))
             carried = results[: len(carried)]
             for row, result in zip(rows, results[len(carried) :], strict=True):
-                row.append(to_host(result))
+                row.append(context.read(result))
         return [*carried, *map(self._stack, rows, scanned)][: len(self.outputs)]
 
     def _like_input(self, index: int, value: int, dtype: type) -> Array:
@@ -101,11 +104,11 @@ class Scan(_Control):
         super().__init__(node, build)
         self._states = len(node.inputs) - self._attributes["num_scan_inputs"]
 
-    def run(self, tensors: Sequence[Any], run: RequestContext) -> Sequence[Any]:
+    def run(self, tensors: Sequence[Any], context: RequestContext) -> Sequence[Any]:
         body = self._bodies["body"]
         states, outer = tensors[: self._states], tensors[len(self._own) :]
         sequences = [
-            self._in_order(i, to_host(t)) for i, t in enumerate(tensors[self._states : len(self._own)])
+            self._in_order(i, context.read(t)) for i, t in enumerate(tensors[self._states : len(self._own)])
         ]
         lengths = sorted({len(sequence) for sequence in sequences})
         if len(lengths) != 1:
@@ -113,10 +116,11 @@ class Scan(_Control):
         scanned = body.outputs[self._states :]
         rows: list[list[Array]] = [[] for _ in scanned]
         for trip in range(lengths[0]):
-            results = body.run([*states, *(sequence[trip, ...] for sequence in sequences), *outer], run)
+            check_timeout()
+            results = body.run([*states, *(sequence[trip, ...] for sequence in sequences), *outer], context)
             states = results[: self._states]
             for row, result in zip(rows, results[self._states :], strict=True):
-                row.append(to_host(result))
+                row.append(context.read(result))
         stacked = [
             self._stack(
                 row[::-1] if self._setting("scan_output_directions", index) else row,

@@ -1,29 +1,20 @@
-"""A model's sessions, and the pool of runs that execute its programs."""
+"""A hybrid model: its sessions on the devices, and the requests that run its programs."""
 
 from __future__ import annotations
 
 import itertools
-import threading
-import time
+import os
 import weakref
-from collections import deque
 from collections.abc import Callable, Mapping, Sequence
+from threading import get_ident
 from typing import Any
 
-from tensorbus._contract import Host
-from tensorbus._device import (
-    POLL_SECONDS,
-    Allocation,
-    DeviceSession,
-    ModelContext,
-    SharedDevice,
-    check_timeout,
-    without_hanging,
-)
+from tensorbus._device import Deadline, DeviceSession, SharedDevice, disarm_for, holding, pause
 from tensorbus._executor.builder import ProgramBuilder
-from tensorbus._executor.known_subgraph import CallNode
+from tensorbus._executor.call_node import CallNode
 from tensorbus._executor.program import Program
-from tensorbus._executor.request import RequestContext, drain
+from tensorbus._executor.request import RequestContext
+from tensorbus._locks import fork_safe_lock, holds
 from tensorbus._placement import Flow, Reasons, Splitter
 from tensorbus.errors import InvalidParameterError
 
@@ -33,159 +24,207 @@ class Retired(Exception):
 
 
 class HybridModel:
-    """Builds and runs programs on devices, which come with their options and in order of priority."""
+    """Builds and runs programs on its sessions, which come in order of priority and are opened as needed."""
 
     def __init__(
         self,
-        context: ModelContext,
-        devices: Sequence[tuple[SharedDevice, Any]],
-        host: Host,
+        sessions: Sequence[DeviceSession],
         *,
         min_nodes: int = 1,
         barred: Reasons | None = None,
         splitter: Splitter | None = None,
     ) -> None:
         self.closed = False
-        self.name = context.name
-        self.sessions = [DeviceSession(port, options, context, host) for port, options in devices]
-        self.ports = [port for port, _ in devices]
-        self._programs: weakref.WeakKeyDictionary[Program, set[SharedDevice]] = weakref.WeakKeyDictionary()
-        self._building: list[Flow] = []
-        self._requests = itertools.count()
-        self._runs: list[RequestContext] = []
-        self._idle: deque[RequestContext] = deque()
-        self._garbage: deque[Allocation] = deque()
-        self._lock = threading.RLock()
-        self._after_close: list[Callable[[], None]] = []
-        self._all_on_host = True
+        self.sessions = list(sessions)
+        self.name = sessions[0].model_name
+        self.devices = [session.shared for session in sessions]
+        self.garbage = sessions[0].garbage
+        self._builder = ProgramBuilder(min_nodes, splitter)
         self._barred = barred or {}
-        self.builder = ProgramBuilder(list(self.sessions), min_nodes, splitter)
+        self._requests = itertools.count()
+        self._contexts: tuple[RequestContext, ...] = ()
+        # Each context or build that is in use, with a tuple of its thread that is the user's own. Entries are
+        # made and removed without a lock or a call, so neither Ctrl-C nor a fork can strand one.
+        self._busy: dict[object, tuple[int]] = {}
+        self._all_on_host = True
+        self._lock = fork_safe_lock()
+        self._closing = fork_safe_lock()
+        _models.add(self)
 
     def build(self, flow: Flow, without: Mapping[str, str] = {}) -> Program:
-        """Load a flow, opening the devices as needed. `without` gives the reason for leaving some out."""
-        self._building.append(flow)
-        try:
-            self._require_open()
-            sessions = [session for session in self.sessions if session.device_name not in without]
-            for session in sessions:
-                self._open(session)
-            program = self.builder.without(without).build(flow, self._barred)
-            self._programs[program] = {session.port for session in sessions}
-            program.retired = any(session.lost or not session.is_open for session in sessions)
-            return program
-        finally:
-            self._building.remove(flow)
+        """Load a flow. `without` gives the reason for leaving some devices out."""
+        return self._while_open(self._build, flow, without)  # type: ignore[no-any-return]
 
-    def lose(self, port: SharedDevice) -> None:
-        """The device is lost, and with it all that the model had there."""
-        for session in list(self.sessions):
-            if session.port is port and session.is_open:
-                session.lose()
-                for reference in self._programs.keyrefs():
-                    if (program := reference()) is not None and port in self._programs[program]:
-                        program.retired = True
-
-    def execute(self, program: Program, tensors: Sequence[Any], kept: int = 0) -> Sequence[Any]:
+    def execute(
+        self, program: Program, tensors: Sequence[Any], kept: int = 0, deadline: Deadline | None = None
+    ) -> Sequence[Any]:
         """Run a program. Its outputs come on the host, but for the last `kept`, which stay where they are."""
+        busy, claim = self._busy, (get_ident(),)
+        context = None
         try:
-            run = self._idle.pop()
-        except IndexError:
-            run = RequestContext(self._garbage)
-            self._runs.append(run)
-        try:
-            if self.closed or program.retired:
+            for context in self._contexts:
+                if busy.setdefault(context, claim) is claim:
+                    break
+            else:
+                context = RequestContext(self.garbage)
+                busy[context] = claim
+                with self._lock:
+                    self._contexts += (context,)
+            if self.closed:
                 self._require_open()
-                raise Retired
-            run.request = next(self._requests)
-            if self._all_on_host:
-                return program.run(tensors, run)
-            return self._execute_on_devices(program, tensors, kept, run)
+            for generation in program.generations:
+                if generation.lost:
+                    raise Retired
+            context.request = next(self._requests)
+            context.deadline = deadline
+            if self._all_on_host and not self.garbage:
+                return program.run(tensors, context)
+            return _execute_and_free(program, tensors, kept, context)
         finally:
-            self._idle.append(run)
+            if context in busy and busy[context] is claim:
+                del busy[context]
 
     def collect(self) -> None:
-        """Free the state that nothing refers to any more."""
-        for allocation in drain(self._garbage):
-            allocation.heap.discard(allocation)
+        """Free the state and the plans that nothing refers to any more."""
+        self.garbage.collect()
 
     def rewrap(self) -> None:
-        for call in list(self.builder.calls.values()):
-            call.rewrap()
+        if not self.closed:
+            self._while_open(self._rewrap)
 
     def active_calls(self) -> list[CallNode]:
-        return [call for call in list(self.builder.calls.values()) if not call.is_replaced]
+        sessions = list(self.sessions)
+        return [call for call in self._builder.calls() if call.stand_in is None and call.session in sessions]
 
     def trim(self) -> None:
-        """Give back the workspaces that no run is using."""
-        with self._lock:
-            for run in list(drain(self._idle)):
-                run.free_workspaces()
-                self._runs.remove(run)
+        """Give back the workspaces that no request is using."""
+        claim = (get_ident(),)
+        for context in self._contexts:
+            try:
+                if self._busy.setdefault(context, claim) is claim:
+                    context.free_workspaces()
+            finally:
+                if context in self._busy and self._busy[context] is claim:
+                    del self._busy[context]
 
     @property
     def has_run(self) -> bool:
-        return bool(self._runs)
+        return any(context.has_workspace for context in self._contexts)
 
     @property
     def host_workspace_bytes(self) -> int:
-        return sum(run.host_workspace_bytes for run in list(self._runs))
+        return sum(context.host_workspace_bytes for context in self._contexts)
 
-    def after_close(self, close: Callable[[], None]) -> None:
-        self._after_close.append(close)
-
-    def close(self, *, wait: bool = True) -> None:
-        """Let the runs under way finish, then give everything back. An abandoned one is not waited for."""
+    def refuse_requests(self) -> None:
+        """The first step of closing, which never waits."""
         self.closed = True
+        self.end_hangs()
+
+    def end_hangs(self) -> None:
+        """Let no injected fault hold up this model's requests from now on."""
         for session in list(self.sessions):
             session.closing = True
-        without_hanging(self._close, self.ports, wait=wait)
+
+    def is_in_use_by_this_thread(self) -> bool:
+        is_running = (get_ident(),) in list(self._busy.values())
+        return is_running or holds(self._closing) or any(map(SharedDevice.is_entered, self.devices))
+
+    def close_now(self) -> None:
+        """Let the requests under way finish, then give everything back."""
+        self.refuse_requests()
+        holding([self._closing], self._close, cleaning_up=True)
 
     def _require_open(self) -> None:
         if self.closed:
             raise InvalidParameterError(f"model {self.name!r} is closed")
 
-    def _open(self, session: DeviceSession) -> None:
+    def _while_open(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        work, claim = object(), (get_ident(),)
+        self._busy[work] = claim
+        try:
+            self._require_open()
+            return function(*arguments)
+        finally:
+            del self._busy[work]
+
+    def _build(self, flow: Flow, without: Mapping[str, str]) -> Program:
+        sessions = [
+            session if session.device_name in without else self._opened(index)
+            for index, session in enumerate(self.sessions)
+        ]
+        if not all(session.on_host for session in sessions):
+            self._all_on_host = False
+        try:
+            program = self._builder.on(sessions, without).build(flow, self._barred)
+        finally:
+            self.garbage.collect()
+        program.generations = [each.generation for each in sessions if each.device_name not in without]
+        return program
+
+    def _opened(self, index: int) -> DeviceSession:
+        session = self.sessions[index]
         if session.is_open and not session.lost:
-            return
-        with session.opening:
-            if session.is_open and session.lost:
-                for run in list(self._runs):
-                    while run not in list(self._idle) and run in self._runs:
-                        check_timeout()
-                        time.sleep(POLL_SECONDS)
-                    if session.heap is not None:
-                        run.forget_workspace(session.heap)
-                session.close()
-            if not session.is_open:
-                session.open()
-                self._all_on_host &= session.heap is None
+            return session
+        return holding([session.history.opening], self._reopen, index)
+
+    def _reopen(self, index: int) -> DeviceSession:
+        session = self.sessions[index]
+        if not session.is_open or session.lost:
+            if session.is_spent:
+                if not session.lost:
+                    session.close()  # Ctrl-C may have cut its last close short
+                session = self.sessions[index] = session.successor()
+                session.closing = self.closed
+            session.open()
+        return session
+
+    def _rewrap(self) -> None:
+        for call in self._builder.calls():
+            call.rewrap()
+        self.garbage.collect()
 
     def _close(self) -> None:
-        with self._lock:
-            # Polling here spares every run a lock.
-            while len(self._idle) < len(self._runs) or self._building:
-                time.sleep(POLL_SECONDS)
-            while self.sessions:
-                session = self.sessions.pop()
-                session.close()
-                for armed, only in list(session.port.faults):
-                    if only is session:
-                        armed.disarm()
-            for run in list(self._runs):
-                run.free_workspaces()
-        while self._after_close:
-            self._after_close.pop(0)()
+        while self._busy:  # polling here spares every request a lock
+            pause(cleaning_up=True)
+        while self.sessions:
+            session = self.sessions[-1]
+            session.close()
+            disarm_for(session.shared, session.context)
+            self.sessions.pop()
+        self._contexts = ()
+        self.garbage.clear()
 
-    @staticmethod
-    def _execute_on_devices(
-        program: Program, tensors: Sequence[Any], kept: int, run: RequestContext
-    ) -> list[Any]:
-        staying: Sequence[Any] = ()
-        try:
-            results = program.run(tensors, run)
-            split = len(results) - kept
-            fetched = run.fetch_results(results[:split])
-            staying = results[split:]
-            return [*fetched, *staying]
-        finally:
-            run.finish(staying)
+    def _forget_other_threads(self) -> None:
+        for work, (thread,) in list(self._busy.items()):
+            if thread != get_ident():
+                del self._busy[work]
+                if isinstance(work, RequestContext):
+                    work.forget_other_threads()
+
+
+def _execute_and_free(
+    program: Program, tensors: Sequence[Any], kept: int, context: RequestContext
+) -> list[Any]:
+    staying: Sequence[Any] = ()
+    try:
+        if context.unfinished:  # an earlier request was interrupted twice, or left beside a hung device
+            context.finish(())
+        results = program.run(tensors, context)
+        split = len(results) - kept
+        fetched = context.fetch_results(results[:split])
+        staying = results[split:]
+        return [*fetched, *staying]
+    finally:
+        context.finish(staying)
+
+
+_models: weakref.WeakSet[HybridModel] = weakref.WeakSet()
+
+
+def _after_fork_in_child() -> None:
+    for model in list(_models):
+        model._forget_other_threads()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork_in_child)

@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, TypeVar
 
 import onnx_ir as ir
 
+from tensorbus._device import Generation
 from tensorbus._executor.request import RequestContext
 from tensorbus._executor.shape_binding import ShapeBinder
 from tensorbus._graph import constant
+from tensorbus._locks import fork_safe_lock
 from tensorbus._placement import StageRecord
 from tensorbus._tensors import frozen
 
@@ -30,7 +31,7 @@ class Instruction(ABC):
     outputs: Sequence[ir.Value]
 
     @abstractmethod
-    def run(self, tensors: Sequence[Any], run: RequestContext) -> Sequence[Any]: ...
+    def run(self, tensors: Sequence[Any], context: RequestContext) -> Sequence[Any]: ...
 
     def records(self) -> list[StageRecord]:
         return []
@@ -42,7 +43,7 @@ class BoundedCache(dict[Hashable, Entry]):
     def __init__(self, capacity: int) -> None:
         super().__init__()
         self.capacity = capacity
-        self.lock = threading.RLock()
+        self.lock = fork_safe_lock()
 
     def add(self, key: Hashable, entry: Entry, last_use: Callable[[Entry], int] = lambda _: 0) -> Entry:
         with self.lock:
@@ -61,7 +62,9 @@ class ShapeValues(Instruction):
         self._binder = binder
         self._cache: BoundedCache[list[Any]] = BoundedCache(PLANS_KEPT)
 
-    def run(self, tensors: Sequence[Any], run: RequestContext) -> Sequence[Any]:
+    def run(self, tensors: Sequence[Any], context: RequestContext) -> Sequence[Any]:
+        if context.unfinished and self._binder.keyed:
+            context.wait()
         key = self._binder.key(tensors)
         found = self._cache.get(key)
         if found is None:
@@ -74,7 +77,7 @@ class Program(Instruction):
     """Runs instructions in order, and drops each tensor after its last use.
 
     Attributes:
-        retired: one of its devices has been lost, so it must be built again.
+        generations: of the devices that it was built for. Once one of them is lost, it must be built again.
     """
 
     def __init__(
@@ -83,7 +86,7 @@ class Program(Instruction):
         self.inputs = inputs
         self.outputs = outputs
         self.instructions = instructions
-        self.retired = False
+        self.generations: Sequence[Generation] = ()
         slots: dict[ir.Value | None, int] = {value: index for index, value in enumerate(inputs)}
         self._template: list[Any] = [None] * len(inputs)
 
@@ -107,16 +110,20 @@ class Program(Instruction):
         if len(wiring) == 1 and wiring[0] == ([*range(len(inputs))], self._results):
             self.run = instructions[0].run  # type: ignore[method-assign]
 
-    def run(self, tensors: Sequence[Any], run: RequestContext) -> Sequence[Any]:
+    def run(self, tensors: Sequence[Any], context: RequestContext) -> Sequence[Any]:
         slots = self._template.copy()
         slots[: len(tensors)] = tensors
         for step, sources, targets, dead in self._steps:
-            _store(slots, targets, step([slots[index] for index in sources], run))
+            _store(slots, targets, step([slots[index] for index in sources], context))
             for index in dead:
                 slots[index] = None
-            if run.garbage:
-                run.collect()
+            if context.garbage:
+                context.collect()
         return [slots[index] for index in self._results]
+
+    @property
+    def is_retired(self) -> bool:
+        return any(generation.lost for generation in self.generations)
 
     def records(self) -> list[StageRecord]:
         return [record for instruction in self.instructions for record in instruction.records()]

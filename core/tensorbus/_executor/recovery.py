@@ -3,20 +3,34 @@
 from __future__ import annotations
 
 import functools
-import threading
+import itertools
 import traceback
 import warnings
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeVar
 
-from tensorbus._device import InjectedOutOfMemory, is_lost, within
+from tensorbus._device import (
+    InjectedOutOfMemory,
+    StaleError,
+    check_timeout,
+    holding,
+    is_lost,
+    this_thread,
+    within,
+)
 from tensorbus._executor.hybrid_model import HybridModel, Retired
 from tensorbus._executor.program import Program
+from tensorbus._locks import Lock, fork_safe_lock
 from tensorbus._placement import Flow
 from tensorbus.errors import DeviceError, FallbackWarning, OutOfMemoryError, PlacementError
 
 Failed = Mapping[str, str]
 """Devices to do without, and what went wrong on each."""
+
+Result = TypeVar("Result")
+
+# How often a request starts again because others keep losing its device.
+_MOST_RESTARTS = 32
 
 
 class Recovery:
@@ -26,30 +40,36 @@ class Recovery:
         program: the one that each request tries first.
     """
 
-    def __init__(self, engine: HybridModel, flow: Flow, *, fallback: bool) -> None:
-        self._engine = engine
+    def __init__(
+        self, hybrid: HybridModel, flow: Flow, *, fallback: bool = False, nested: bool = False
+    ) -> None:
+        """A `nested` model serves a device, which is in a call of its own meanwhile."""
+        self._hybrid = hybrid
         self._flow = flow
         self._fallback = fallback
+        self._exclusive = [device for device in hybrid.devices if device.is_exclusive and not nested]
         self._dropped: Failed = {}
         self._programs: dict[frozenset[str], Program] = {}
-        self._locks: dict[frozenset[str], threading.Lock] = {}
-        for port in engine.ports:
-            port.tell_of_loss(engine)
+        self._locks: dict[frozenset[str], Lock] = {}
+        for device in self._exclusive:
+            device.require_outside()
         self.program = self._load()
 
     def execute(self, tensors: Sequence[Any], kept: int = 0, timeout: float | None = None) -> Sequence[Any]:
         """Like `HybridModel.execute`. The timeout holds for each attempt."""
+        for device in self._exclusive:
+            device.require_outside()
         if timeout is None:
             try:
-                return self._engine.execute(self.program, tensors, kept)
-            except Retired:
+                return self._hybrid.execute(self.program, tensors, kept)
+            except (Retired, StaleError):
                 pass
             except DeviceError as error:
                 return self._redo(error, self._dropped, tensors, kept, timeout)
         return self._attempt(self._dropped, tensors, kept, timeout)
 
     def release(self) -> None:
-        """Let go of the programs, and so of the weights, once the engine is closed."""
+        """Let go of the programs, and so of the weights, once the model is closed."""
         self._programs.clear()
         self.program = Program((), (), ())
         self._flow = Flow((), (), (), {})
@@ -58,7 +78,7 @@ class Recovery:
         errors: list[DeviceError] = []
         while True:
             try:
-                program = self._program(self._dropped)
+                program = _restarting(functools.partial(self._program, self._dropped))
                 break
             except PlacementError as nowhere:
                 if errors:
@@ -69,32 +89,28 @@ class Recovery:
                     raise
                 errors.append(error)
                 self._dropped = _also(self._dropped, error)
-        for session in self._engine.sessions:
+        for session in self._hybrid.sessions:
             if session.device_name in self._dropped:
                 session.close()
-                session.has_warned = True
+                session.history.has_warned = True
         for each in errors:
-            _warn(each, f"model {self._engine.name!r} is loaded without it")
+            _warn(each, f"model {self._hybrid.name!r} is loaded without it")
         return program
 
     def _attempt(
         self, failed: Failed, tensors: Sequence[Any], kept: int, timeout: float | None, again: bool = False
     ) -> Sequence[Any]:
-        request = functools.partial(self._run, failed, tensors, kept)
+        def run() -> Sequence[Any]:
+            return self._hybrid.execute(self._program(failed), tensors, kept, this_thread.deadline)
+
+        request = functools.partial(_restarting, run, tensors)
         try:
             if timeout is None:
                 return request()
-            ports = sorted(self._engine.ports, key=lambda port: port.label in failed)
-            return within(timeout, ports, request, self._engine.collect)
+            devices = sorted(self._hybrid.devices, key=lambda device: device.label in failed)
+            return within(timeout, devices, request, self._hybrid.collect)
         except DeviceError as error:
             return self._redo(error, failed, tensors, kept, timeout, again)
-
-    def _run(self, failed: Failed, tensors: Sequence[Any], kept: int) -> Sequence[Any]:
-        while True:
-            try:
-                return self._engine.execute(self._program(failed), tensors, kept)
-            except Retired:
-                continue
 
     def _redo(
         self,
@@ -105,38 +121,63 @@ class Recovery:
         timeout: float | None,
         again: bool = False,
     ) -> Sequence[Any]:
-        if not again and self._made_room(error):
-            return self._attempt(failed, tensors, kept, timeout, again=True)
-        if not self._can_do_without(error, failed) or any(map(is_lost, tensors)):
-            raise error
         try:
-            results = self._attempt(_also(failed, error), tensors, kept, timeout)
-        except PlacementError as nowhere:
-            raise error from nowhere
-        _warn(error, "the request was redone without it")
-        return results
+            if not again and self._made_room(error):
+                return self._attempt(failed, tensors, kept, timeout, again=True)
+            if not self._can_do_without(error, failed) or any(map(is_lost, tensors)):
+                raise error
+            try:
+                results = self._attempt(_also(failed, error), tensors, kept, timeout)
+            except PlacementError as nowhere:
+                raise error from nowhere
+            _warn(error, "the request was redone without it")
+            return results
+        finally:
+            del error  # in a cycle with this frame, it would keep the model and its state until a collection
 
     def _made_room(self, error: DeviceError) -> bool:
-        """A device that is compiled for each shape may be full of the weights of other shapes."""
+        """A device may be full of the tasks and plans of other shapes."""
         if not isinstance(error, OutOfMemoryError) or isinstance(error, InjectedOutOfMemory):
             return False
-        calls = [call for call in self._engine.active_calls() if call.session.device_name == error.device]
+        calls = [call for call in self._hybrid.active_calls() if call.session.device_name == error.device]
         traceback.clear_frames(error.__traceback__)  # they hold on to tasks
-        return sum(call.drop_other_shapes() for call in calls) > 0
+        dropped = sum(call.drop_other_shapes() for call in calls)
+        self._hybrid.collect()
+        return dropped > 0
 
     def _can_do_without(self, error: DeviceError, failed: Failed) -> bool:
-        left = {session.device_name for session in self._engine.sessions}.difference(failed)
+        left = {session.device_name for session in self._hybrid.sessions}.difference(failed)
         return self._fallback and error.device in left and len(left) > 1
 
     def _program(self, failed: Failed) -> Program:
         key = frozenset(failed)
-        with self._locks.setdefault(key, threading.Lock()):
-            program = self._programs.get(key)
-            if program is None or program.retired:
-                program = self._programs[key] = self._engine.build(self._flow, failed)
-                if failed is self._dropped:
-                    self.program = program
+        program = self._programs.get(key)
+        if program is not None and not program.is_retired:
             return program
+        return holding([self._locks.setdefault(key, fork_safe_lock())], self._build, failed)
+
+    def _build(self, failed: Failed) -> Program:
+        program = self._programs.get(frozenset(failed))
+        if program is None or program.is_retired:
+            program = self._hybrid.build(self._flow, failed)
+            if failed is self._dropped:
+                self.program = program
+            self._programs[frozenset(failed)] = program
+        return program
+
+
+def _restarting(work: Callable[[], Result], tensors: Sequence[Any] = ()) -> Result:
+    """Begin again when a loss that another request met gets in the way. Graphs are pure, so that is safe."""
+    restarts = itertools.count(1)
+    while True:
+        try:
+            return work()
+        except Retired:
+            pass
+        except StaleError:
+            if next(restarts) > _MOST_RESTARTS or any(map(is_lost, tensors)):
+                raise
+        check_timeout()
 
 
 def _also(failed: Failed, error: DeviceError) -> Failed:

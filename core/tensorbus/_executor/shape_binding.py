@@ -35,13 +35,13 @@ _SHAPE_OF = attrgetter("shape")
 
 
 class BoundShapes(Binding):
-    """The values that it does not list are the same for all shapes."""
+    """The shapes of a subgraph's values for one request. `infos` holds only those that vary."""
 
     def __init__(self, infos: dict[ir.Value | None, Any]) -> None:
-        self._infos = infos
+        self.infos = infos
 
     def info(self, value: ir.Value) -> TensorInfo:
-        return self._infos.get(value) or info(value)
+        return self.infos.get(value) or info(value)
 
     def value(self, value: ir.Value) -> Array:
         contents = constant(value) if is_constant(value) else self.info(value).value

@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import contextlib
 import dataclasses
-import gc
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import TypeAlias
 
 import onnx
@@ -16,7 +14,7 @@ from tensorbus._contract import FrontEnd, ModelSource
 from tensorbus._frontends import hub
 from tensorbus._frontends.onnx import OnnxFrontEnd, from_ir, from_proto
 from tensorbus._frontends.openvino import OpenVinoFrontEnd
-from tensorbus._graph import Array, ModelGraph
+from tensorbus._graph import Array, ModelGraph, collector_paused
 from tensorbus.errors import InvalidParameterError, ModelError, TensorbusError
 
 FileLike: TypeAlias = str | os.PathLike[str] | bytes
@@ -71,19 +69,6 @@ def read_model(
         raise
     except Exception as error:
         raise ModelError(f"the {front_end.name} front end cannot read {source.label}: {error!r}") from error
-
-
-@contextlib.contextmanager
-def collector_paused() -> Iterator[None]:
-    """Building a graph makes many objects and little garbage, so collections would only double its time."""
-    if not gc.isenabled():
-        yield
-        return
-    gc.disable()
-    try:
-        yield
-    finally:
-        gc.enable()
 
 
 def _named(name: str, front_ends: Iterable[FrontEnd]) -> FrontEnd:

@@ -1,6 +1,7 @@
 """The graph is onnx-ir's. This layer adds what Tensorbus knows about its nodes and values."""
 
 from tensorbus._graph.allocation import excess, tensor_excess
+from tensorbus._graph.collector import collector_paused
 from tensorbus._graph.export import own_graph
 from tensorbus._graph.info import SMALL, UNKNOWN, Array, Dim, DType, Shape, Symbol, TensorInfo, format_shape
 from tensorbus._graph.mapped import file_bytes, is_mapped, release_pages
@@ -53,6 +54,7 @@ __all__ = [
     "attributes",
     "bodies",
     "captured",
+    "collector_paused",
     "constant",
     "constant_value",
     "copy_node",

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import os
-import threading
 import warnings
 from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from tensorbus._model import Environment, Model
+from tensorbus._locks import fork_safe_lock
+from tensorbus._model import Environment, LoadedModel
 from tensorbus._observers import CATEGORIES, DumpOptions, Profile, Trace
 from tensorbus._schema import parse_value
 from tensorbus.errors import ConfigError, InvalidParameterError, TensorbusWarning, did_you_mean
@@ -49,31 +49,31 @@ class Observation:
             "prof_model_cancel_subscribe": lambda words: self._subscribe(words, False),
         }
         self._environment = environment
-        self._lock = threading.RLock()
+        self._lock = fork_safe_lock()
         self._dumps: dict[str | None, DumpOptions | None] = {}
         self._all_profiled: bool | None = None
         self._subscribed: set[int] = set()
-        self._ids: dict[Model, int] = {}
+        self._ids: dict[LoadedModel, int] = {}
         environment.on_compiled.append(self._adopt)
 
     def handle(self, command: str, words: Words) -> None:
         with self._lock:
             self.handlers[command](words)
 
-    def identify(self, model: Model, model_id: int) -> None:
+    def identify(self, model: LoadedModel, model_id: int) -> None:
         with self._lock:
             self._ids[model] = model_id
             if model_id in self._subscribed:
                 self._apply_profile([model])
 
-    def forget(self, model: Model) -> None:
+    def forget(self, model: LoadedModel) -> None:
         with self._lock:
             self._subscribed.discard(self._ids.pop(model))
 
-    def _adopt(self, model: Model) -> None:
+    def _adopt(self, model: LoadedModel) -> None:
         with self._lock:
             options = self._dumps.get(model.name, self._dumps.get(None))
-            if options is not None and model._settings["dump"] is None:
+            if options is not None and not model.is_dumping:
                 _start_dump(model, options)
             self._apply_profile([model])
 
@@ -114,7 +114,7 @@ class Observation:
         (self._subscribed.add if wanted else self._subscribed.discard)(model_id)
         self._apply_profile([model for model, known in self._ids.items() if known == model_id])
 
-    def _apply_profile(self, models: Collection[Model]) -> None:
+    def _apply_profile(self, models: Collection[LoadedModel]) -> None:
         for model in models:
             everything = self._all_profiled or self._ids.get(model) in self._subscribed
             categories = tuple(
@@ -123,16 +123,17 @@ class Observation:
                 if self.properties.get(key, "on" if everything else "off") == "on"
                 and (everything or self._all_profiled is None)
             )
-            model._set_shared_profile(Profile(self.trace, categories) if categories else None)
+            model.set_shared_profile(Profile(self.trace, categories) if categories else None)
 
 
-def _start_dump(model: Model, options: DumpOptions | None) -> None:
+def _start_dump(model: LoadedModel, options: DumpOptions | None) -> None:
     """One command may be meant for many models, so a layer that this one lacks is no error."""
     try:
-        model.set_dump(options)
+        if options is not None:
+            options.check(model.graph)
     except ConfigError as error:
         warnings.warn(f"model {model.name!r}: {error}", TensorbusWarning, stacklevel=2)
-        model._start_dump(options)
+    model.set_dump(options)
 
 
 def _checked(

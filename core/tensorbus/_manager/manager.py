@@ -14,10 +14,11 @@ from typing import Any, Protocol
 
 from tensorbus._frontends.reading import FileLike, ModelLike
 from tensorbus._graph import Array, ModelGraph
+from tensorbus._locks import fork_safe_lock, holds_any_lock
 from tensorbus._manager.commands import Observation, pairs
 from tensorbus._manager.descriptions import ModelInfo, Source, TensorDescription, has_unknown_shape
 from tensorbus._manager.requests import Outputs, Request, RequestQueue, on_worker_thread
-from tensorbus._model import Environment, Model, State
+from tensorbus._model import Environment, Model, State, loaded_model
 from tensorbus._schema import parse
 from tensorbus._simplify import simplify
 from tensorbus.errors import InvalidParameterError, did_you_mean
@@ -72,7 +73,7 @@ class ModelManager:
         self._observation = Observation(environment)
         self._models: dict[int, _Managed] = {}
         self._ids = itertools.count(1)
-        self._lock = threading.RLock()
+        self._lock = fork_safe_lock()
 
     @property
     def ids(self) -> list[int]:
@@ -119,9 +120,9 @@ class ModelManager:
         compiled = self._runtime.compile(graph, devices, options, **settings)
         with self._lock:
             model_id = next(self._ids)
-            self._observation.identify(compiled, model_id)
+            self._observation.identify(loaded_model(compiled), model_id)
             self._models[model_id] = _Managed(
-                compiled, Source.of(graph, compiled._graph), listener, queue_options
+                compiled, Source.of(graph, loaded_model(compiled).graph), listener, queue_options
             )
         self._announce("tensorbus_model_loaded", model_id=model_id, model=compiled)
         return model_id
@@ -161,7 +162,7 @@ class ModelManager:
     def stop(self, model_id: int) -> None:
         """Refuse new requests, finish the accepted ones, and give back threads and workspaces."""
         managed = self._find(model_id)
-        self._after_requests(managed, managed.model._trim)
+        self._after_requests(managed, loaded_model(managed.model).hybrid.trim)
 
     def unload(self, model_id: int) -> None:
         """Stop a model, and give back all that it holds."""
@@ -171,7 +172,7 @@ class ModelManager:
 
         def close() -> None:
             managed.model.close()
-            self._observation.forget(managed.model)
+            self._observation.forget(loaded_model(managed.model))
             self._announce("tensorbus_model_unloaded", model_id=model_id)
 
         self._after_requests(managed, close)
@@ -189,7 +190,7 @@ class ModelManager:
     ) -> tuple[list[TensorDescription], list[TensorDescription]]:
         """The inputs and the outputs. With `zero_copy`, sizes are as each tensor's device pads them."""
         model = self[model_id]
-        devices = model._border_devices() if zero_copy else {}
+        devices = loaded_model(model).border_devices() if zero_copy else {}
         inputs, outputs = (
             [TensorDescription.of(spec, devices.get(spec.name)) for spec in specs]
             for specs in (model.inputs, model.outputs)
@@ -245,7 +246,9 @@ class ModelManager:
                 managed.draining = [queue for queue in managed.draining if queue not in queues]
             then()
 
-        if on_worker_thread():  # a listener cannot wait for the request that it is hearing of
+        # A listener cannot wait for the request that it is hearing of, nor a signal handler for one that
+        # needs a lock of the code that it interrupted.
+        if on_worker_thread() or holds_any_lock():
             threading.Thread(target=finish, name="tensorbus-stop").start()
         else:
             finish()

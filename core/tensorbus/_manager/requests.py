@@ -9,9 +9,10 @@ import os
 import threading
 from collections.abc import Callable, Generator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Any
+from typing import Any, cast
 
 from tensorbus._graph import Array
+from tensorbus._locks import fork_safe_lock
 from tensorbus._model import Model, State
 from tensorbus._tensors import in_order
 from tensorbus.errors import InvalidParameterError, QueueFullError
@@ -51,7 +52,7 @@ class RequestQueue:
     def _start_empty(self) -> None:
         self._process = os.getpid()
         self._waiting = 0
-        self._changed = threading.Condition()
+        self._changed = threading.Condition(cast(Any, fork_safe_lock()))
         self._last_of_stream: dict[int, threading.Event] = {}
         self._pool = ThreadPoolExecutor(self._workers, thread_name_prefix="tensorbus")
 
@@ -89,7 +90,8 @@ class RequestQueue:
 
     def drain(self) -> None:
         """Wait for every accepted request, and end the threads."""
-        self._pool.shutdown()
+        if self._process == os.getpid():
+            self._pool.shutdown()
 
     def _stream(self, state: State | None) -> int:
         return id(self._model.state if state is None else state)

@@ -2,8 +2,19 @@
 
 from tensorbus._model.compiling import LoadOptions, compile_model
 from tensorbus._model.environment import Environment
-from tensorbus._model.model import Model
+from tensorbus._model.loaded_model import LoadedModel
+from tensorbus._model.model import Model, close_with, loaded_model
 from tensorbus._model.state import State
 from tensorbus._model.usage import MemoryUse
 
-__all__ = ["Environment", "LoadOptions", "MemoryUse", "Model", "State", "compile_model"]
+__all__ = [
+    "Environment",
+    "LoadOptions",
+    "LoadedModel",
+    "MemoryUse",
+    "Model",
+    "State",
+    "close_with",
+    "compile_model",
+    "loaded_model",
+]

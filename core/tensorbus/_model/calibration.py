@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
@@ -12,8 +11,9 @@ import onnx_ir as ir
 from tensorbus._contract import Calibration, Launch, Session, Task
 from tensorbus._data import Sample, dims_of, filled_batch
 from tensorbus._device import ModelContext
-from tensorbus._executor import HybridModel, Program
+from tensorbus._executor import Recovery
 from tensorbus._graph import Array, Subgraph, TensorInfo, constant, info, is_constant, op_name
+from tensorbus._locks import fork_safe_lock
 from tensorbus._observers import ExposingTask
 from tensorbus._ops import Operation, Operators
 from tensorbus._placement import Splitter
@@ -35,7 +35,7 @@ class Ranges(Mapping[str, Range]):
         self._ranges: dict[str, Range] = {}
         self._sought: set[str | None] = set()
         self._offers = -1
-        self._lock = threading.RLock()
+        self._lock = fork_safe_lock()
         self._measure(self._unmeasured())
 
     def __getitem__(self, name: str) -> Range:
@@ -130,9 +130,7 @@ class RangeFinder:
         self.ranges[name] = (min(lowest, low), max(highest, high))
 
 
-def run_samples(
-    engine: HybridModel, program: Program, context: ModelContext, calibration: Calibration
-) -> None:
+def run_samples(runner: Recovery, context: ModelContext, calibration: Calibration) -> None:
     """Run the whole graph on each sample. State that the samples do not give is carried through each file."""
     inputs, outputs = context.graph.inputs, list(context.graph.outputs)
     initial = {value: _zeros(info(value)) if first is None else first for value, _, first in context.ties}
@@ -144,7 +142,7 @@ def run_samples(
         ):
             state = initial
             for sample in stream:
-                results = engine.execute(program, [_input(value, sample, state) for value in inputs])
+                results = runner.execute([_input(value, sample, state) for value in inputs])
                 state = {value: results[outputs.index(output)] for value, output, _ in context.ties}
                 count += 1
     except InputError as error:

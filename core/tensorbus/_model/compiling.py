@@ -10,12 +10,13 @@ from typing import Any, Literal
 
 import numpy as np
 
-from tensorbus._device import ArmedFault, Fault, ModelContext
-from tensorbus._executor import HybridModel, Recovery
-from tensorbus._graph import ModelGraph, StateTie
+from tensorbus._device import ArmedFault, DeviceSession, Fault, Garbage, ModelContext, arm_model, close_safely
+from tensorbus._executor import HybridModel
+from tensorbus._graph import ModelGraph, StateTie, collector_paused
 from tensorbus._model.environment import Environment, Options
 from tensorbus._model.fragments import warn_if_fragmented
 from tensorbus._model.host import HostService
+from tensorbus._model.loaded_model import LoadedModel
 from tensorbus._model.model import GLOBAL_STEP, Model
 from tensorbus._model.state import variables
 from tensorbus._observers import DumpOptions, observers_for
@@ -68,7 +69,8 @@ def compile_model(
     options = _with_defaults(options or {}, graph.options)
     chosen = environment.choose((graph.devices or [HOST]) if devices is None else devices, options)
     operators = environment.registry.operators
-    simple = simplify(graph, operators, shapes=shapes or {}, constants=constants or {})
+    with collector_paused():
+        simple = simplify(graph, operators, shapes=shapes or {}, constants=constants or {})
     tied = variables(
         simple, [*graph.states, *(StateTie(name, name, out) for name, out in settings.state.items())]
     )
@@ -90,22 +92,23 @@ def compile_model(
         wrappers=functools.partial(environment.registry.implementations, "tensorbus_wrap_task"),
     )
     splitter = Splitter(simple, operators, settings.pin) if settings.parts else None
-    host = HostService(context, functools.partial(environment.host, options), splitter)
-    barred = pinned(simple, settings.pin, [port.label for port, _ in chosen])
-    engine = HybridModel(
-        context, chosen, host, min_nodes=settings.min_subgraph_nodes, barred=barred, splitter=splitter
-    )
-    engine.after_close(host.close)
+    host, garbage = HostService(context, functools.partial(environment.host, options), splitter), Garbage()
+    barred = pinned(simple, settings.pin, [device.label for device, _ in chosen])
+    sessions = [DeviceSession(device, parsed, context, host, garbage) for device, parsed in chosen]
+    hybrid = HybridModel(sessions, min_nodes=settings.min_subgraph_nodes, barred=barred, splitter=splitter)
+    loaded = LoadedModel(context, hybrid, host, observed)
     try:
+        environment.add(loaded)
         for index, fault in enumerate(settings.faults):
-            ArmedFault(fault)._arm_model(engine.sessions, ("faults", index, "device"))
-        supervisor = Recovery(engine, flow, fallback=settings.on_device_error == "fallback")
-        model = Model(context, engine, supervisor, tied, observed, settings.timeout)
-        _warn_if_unused(model, engine)
-        warn_if_fragmented(model.stages, engine.sessions, settings.min_subgraph_nodes)
-        environment.add(model)
+            arm_model(ArmedFault(fault), sessions, ("faults", index, "device"))
+        loaded.load(flow, fallback=settings.on_device_error == "fallback")
+        model = Model(loaded, tied, settings.timeout)
+        _warn_if_unused(model, hybrid)
+        warn_if_fragmented(model.stages, hybrid.sessions, settings.min_subgraph_nodes)
+        for adopt in environment.on_compiled:
+            adopt(loaded)
     except BaseException:
-        engine.close()
+        close_safely(loaded)
         raise
     return model
 
@@ -126,10 +129,10 @@ def _names_code(value: object) -> bool:
     return isinstance(value, list | tuple) and any(map(_names_code, value))
 
 
-def _warn_if_unused(model: Model, engine: HybridModel) -> None:
+def _warn_if_unused(model: Model, hybrid: HybridModel) -> None:
     """A request for a device never degrades in silence."""
-    first = engine.sessions[0]
-    if len(engine.sessions) > 1 and not first.has_warned:
+    first = hybrid.sessions[0]
+    if len(hybrid.sessions) > 1 and not first.history.has_warned:
         placement = model.placement
         if placement and all(record.device != first.device_name for record in placement):
             example = f"{placement[0].op} {placement[0].node!r} - {placement[0].reason}"

@@ -2,80 +2,97 @@
 
 from __future__ import annotations
 
-import functools
-import threading
 import warnings
-import weakref
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 from tensorbus._contract import Device
-from tensorbus._device import SharedDevice, without_hanging
-from tensorbus._executor import HybridModel
-from tensorbus._model.model import Model
+from tensorbus._device import SharedDevice, disarm_for, holding, keep_open
+from tensorbus._locks import fork_safe_lock, holds
+from tensorbus._model.loaded_model import LoadedModel
 from tensorbus._registry import HOST, Registry
 from tensorbus._schema import parse, parse_value, setting_error
-from tensorbus.errors import ConfigError, TensorbusError, TensorbusWarning
+from tensorbus.errors import ConfigError, InvalidParameterError, TensorbusError, TensorbusWarning
 
 Options = Mapping[str, Any]
 
 
 class Environment:
-    """A runtime's plugins, a port for each device, and the models compiled on them."""
+    """A runtime's plugins, its devices and the models that are open on them.
+
+    Attributes:
+        on_compiled: each is told of every new model.
+    """
 
     def __init__(self, registry: Registry) -> None:
         self.registry = registry
-        self.on_compiled: list[Callable[[Model], None]] = []
-        self._models: weakref.WeakSet[Model] = weakref.WeakSet()
-        # An engine outlives a dropped model while it closes in the background, and devices must wait for it.
-        self._engines: weakref.WeakSet[HybridModel] = weakref.WeakSet()
-        self._ports: dict[int, SharedDevice] = {}
-        self._devices_closed = False
-        self._lock = threading.Lock()
+        self.on_compiled: list[Callable[[LoadedModel], None]] = []
+        self.closed = False
+        self._models: dict[LoadedModel, None] = {}
+        self._shared: dict[int, SharedDevice] = {}
+        self._used: set[SharedDevice] = set()
+        self._unclosed: list[Device] | None = None
+        self._closing = fork_safe_lock()
 
-    def add(self, model: Model) -> None:
-        with self._lock:
-            self._models.add(model)
-            self._engines.add(model._engine)
-        for adopt in self.on_compiled:
-            adopt(model)
+    def add(self, model: LoadedModel) -> None:
+        """Keep a model from the start of its load until it has closed, so that its devices wait for it."""
+        model.on_closed = lambda closed: self._models.pop(closed, None)
+        self._models[model] = None
+        self._used.update(model.devices)
+        self.require_open()
 
-    def open_models(self) -> list[Model]:
-        with self._lock:
-            return [model for model in self._models if not model.closed]
+    def require_open(self) -> None:
+        if self.closed:
+            raise InvalidParameterError("this runtime is closed")
 
-    def port(self, device: Device) -> SharedDevice:
-        with self._lock:
-            if id(device) not in self._ports:
-                self._ports[id(device)] = SharedDevice(device)
-            return self._ports[id(device)]
+    def open_models(self) -> list[LoadedModel]:
+        return [model for model in list(self._models) if model.is_loaded and not model.hybrid.closed]
 
-    def disarm(self) -> None:
-        """End every injected fault, since a hang in one model would keep the others from closing."""
-        with self._lock:
-            ports = list(self._ports.values())
-        for port in ports:
-            port.faults.clear()
+    def shared(self, device: Device) -> SharedDevice:
+        return self._shared.get(id(device)) or self._shared.setdefault(id(device), SharedDevice.of(device))
 
-    def close(self) -> None:
-        """Close every model and then every device, without waiting for a request that was abandoned."""
-        for model in self.open_models():
-            model.close()
-        with self._lock:
-            ports, engines = list(self._ports.values()), list(self._engines)
-        without_hanging(functools.partial(self._close_devices, engines), ports)
+    def has_used(self, device: Device) -> bool:
+        return any(each.device is device for each in self._used.copy())
 
-    def _close_devices(self, engines: Sequence[HybridModel]) -> None:
-        for engine in engines:
-            engine.close()  # waits for one that is still closing in the background
-        with self._lock:
-            done, self._devices_closed = self._devices_closed, True
-        for device in () if done else self.registry.opened_devices():
+    @property
+    def devices(self) -> Collection[SharedDevice]:
+        return self._used.copy()
+
+    def end_faults(self) -> None:
+        """End the faults that are armed for this runtime, since a hang would keep it from closing."""
+        for device in list(self._shared.values()):
+            disarm_for(device, self.registry)
+        for model in list(self._models):
+            model.hybrid.end_hangs()
+
+    def refuse_requests(self) -> None:
+        self.closed = True
+        self.end_faults()
+        for model in list(self._models):
+            model.refuse_requests()
+
+    def is_in_use_by_this_thread(self) -> bool:
+        return holds(self._closing) or any(model.is_in_use_by_this_thread() for model in list(self._models))
+
+    def close_now(self) -> None:
+        """Close every model, and then every device."""
+        self.refuse_requests()
+        holding([self._closing], self._close, cleaning_up=True)
+
+    def _close(self) -> None:
+        for model in list(self._models):
+            model.close_now()
+            keep_open(model)
+        if self._unclosed is None:
+            self._unclosed = self.registry.opened_devices()
+        while self._unclosed:
+            device = self.shared(self._unclosed[0])
             try:
-                with self.port(device).call():
-                    device.close()
+                if not device.has_sessions:  # or else another runtime has it too, and closes it later
+                    device.call(None, "release", (), device.device.close)
             except TensorbusError as error:
                 warnings.warn(f"could not close a device: {error}", TensorbusWarning, stacklevel=2)
+            del self._unclosed[0]
 
     def choose(self, devices: str | Sequence[str], options: Options) -> list[tuple[SharedDevice, Any]]:
         """The listed devices with their parsed options, or `ConfigError`."""
@@ -103,7 +120,9 @@ class Environment:
         if len(keys) > 1 and all(isinstance(options[key], Mapping) for key in keys):
             merged = {setting: value for key in keys for setting, value in options[key].items()}
             parsed.append(parse(device.Options, merged, path=("options", keys[-1])))
-        return self.port(device), parsed[-1] if parsed else parse(device.Options, {}, path=("options", name))
+        return self.shared(device), parsed[-1] if parsed else parse(
+            device.Options, {}, path=("options", name)
+        )
 
     def _find(self, label: str, path: tuple[str | int, ...]) -> Device:
         try:

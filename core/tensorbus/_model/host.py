@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-import threading
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -13,9 +12,10 @@ import onnx
 import onnx_ir as ir
 
 from tensorbus._contract import Calibration, Host, HostFunction, Task
-from tensorbus._device import ModelContext, SharedDevice, own
-from tensorbus._executor import HybridModel, Program
+from tensorbus._device import DeviceSession, Garbage, ModelContext, SharedDevice, own
+from tensorbus._executor import HybridModel, Recovery
 from tensorbus._graph import Array, ModelGraph, Subgraph, info
+from tensorbus._locks import fork_safe_lock
 from tensorbus._model.calibration import RangeFinder, Ranges, run_samples
 from tensorbus._placement import Flow, Splitter
 from tensorbus._simplify import simplify
@@ -34,9 +34,9 @@ class HostService(Host):
         self._splitter = splitter
         self._context = context
         self._host_device = host_device
-        self._engine: HybridModel | None = None
+        self._hybrid: HybridModel | None = None
         self._ranges: dict[Calibration, Mapping[str, tuple[float, float]]] = {}
-        self._lock = threading.RLock()
+        self._lock = fork_safe_lock()
 
     def compile(self, graph: Subgraph | ir.Model | onnx.ModelProto) -> HostFunction:
         operators = self._context.operators
@@ -47,8 +47,7 @@ class HostService(Host):
             model = ir.serde.deserialize_model(graph) if isinstance(graph, onnx.ModelProto) else graph
             simple = simplify(ModelGraph(model), operators)
             flow = Flow(simple, simple.inputs, simple.outputs, operators)
-        engine = self._opened()
-        function = _Function(engine, engine.build(flow))
+        function = _Function(Recovery(self._opened(), flow, nested=True))
         own(function.release)
         return function
 
@@ -61,38 +60,37 @@ class HostService(Host):
             return self._ranges[calibration]
 
     def close(self) -> None:
-        if self._engine is not None:
-            self._engine.close()
+        if self._hybrid is not None:
+            self._hybrid.close_now()
 
     def _calibrate(self, calibration: Calibration, finder: RangeFinder) -> None:
-        graph, engine = self._context.graph, self._new_engine(finder.wrap)
+        graph, hybrid = self._context.graph, self._new_hybrid(finder.wrap)
         try:
             flow = Flow(graph, graph.inputs, graph.outputs, self._context.operators)
-            run_samples(engine, engine.build(flow), self._context, calibration)
+            run_samples(Recovery(hybrid, flow, nested=True), self._context, calibration)
         finally:
-            engine.close()
+            hybrid.close_now()
 
-    def _new_engine(self, *wrappers: Callable[..., Task]) -> HybridModel:
+    def _new_hybrid(self, *wrappers: Callable[..., Task]) -> HybridModel:
         """Plugins' wrappers do not see this work: to them it is part of the device that asked for it."""
         context = dataclasses.replace(self._context, wrappers=lambda: [("host", wrap) for wrap in wrappers])
-        return HybridModel(context, [self._host_device()], self)
+        return HybridModel([DeviceSession(*self._host_device(), context, self, Garbage())])
 
     def _opened(self) -> HybridModel:
         with self._lock:
-            if self._engine is None:
-                self._engine = self._new_engine()
-            return self._engine
+            if self._hybrid is None:
+                self._hybrid = self._new_hybrid()
+            return self._hybrid
 
 
 class _Function(HostFunction):
-    def __init__(self, engine: HybridModel, program: Program) -> None:
-        self._engine = engine
-        self._program: Program | None = program
-        self._dtypes = [None if value is None else info(value).dtype for value in program.inputs]
+    def __init__(self, runner: Recovery) -> None:
+        self._runner: Recovery | None = runner
+        self._dtypes = [None if value is None else info(value).dtype for value in runner.program.inputs]
 
     def __call__(self, *inputs: Array, out: Sequence[Array] | None = None) -> list[Array]:
-        program = self._program
-        if program is None:
+        runner = self._runner
+        if runner is None:
             raise InvalidParameterError("this host function was released with the task that compiled it")
         if len(inputs) != len(self._dtypes):
             raise InvalidParameterError(
@@ -103,7 +101,7 @@ class _Function(HostFunction):
                 raise InvalidParameterError(
                     f"input {index} of this host function is {dtype}, not {array.dtype}"
                 )
-        results = self._engine.execute(program, inputs)
+        results = runner.execute(inputs)
         if out is None:
             return list(results)
         for target, result in zip(out, results, strict=True):
@@ -111,4 +109,4 @@ class _Function(HostFunction):
         return list(out)
 
     def release(self) -> None:
-        self._program = None
+        self._runner = None

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -12,6 +11,7 @@ import onnx_ir as ir
 
 from tensorbus._device import heap_of, is_lost, to_host
 from tensorbus._graph import Array, StateTie
+from tensorbus._locks import fork_safe_lock
 from tensorbus._schema import setting_error
 from tensorbus._tensors import TensorSpec, fitted, frozen, owned
 from tensorbus.errors import DeviceLostError, InputError, InvalidParameterError, did_you_mean, name_list
@@ -78,7 +78,7 @@ class State(Mapping[str, Array]):
         self._position = {variable.name: index for index, variable in enumerate(tied)}
         self._tensors: list[Any] = [None] * len(tied)
         self._collect = collect
-        self._lock = threading.RLock()
+        self._lock = fork_safe_lock()
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._position)
@@ -109,7 +109,7 @@ class State(Mapping[str, Array]):
         if is_lost(tensor):
             name = self._variables[index].name
             error = DeviceLostError(f"state {name!r} was lost with the device: set it again, or reset it")
-            error.device = heap_of(tensor).port.label
+            error.device = heap_of(tensor).device.label
             raise error
         return tensor
 

@@ -45,48 +45,47 @@ class StepRecord:
     counters: dict[str, int]
 
 
-def memory_use(engine: HybridModel) -> dict[str, MemoryUse]:
+def memory_use(hybrid: HybridModel) -> dict[str, MemoryUse]:
     uses = {}
-    for session in list(engine.sessions):
-        calls = [call for call in engine.active_calls() if call.session is session]
+    for session in list(hybrid.sessions):
+        calls = [call for call in hybrid.active_calls() if call.session is session]
         constants = {id(v.const_value): info(v).nbytes for call in calls for v in call.subgraph.constants}
         weights = sum(constants.values())
         workspace = max((plan.workspace_bytes for call in calls for plan in call.plans()), default=0)
-        heap = session.own_heap
-        if heap is None:
-            use = MemoryUse(weights, workspace, weights + max(workspace, engine.host_workspace_bytes))
+        counts = session.memory_counts()
+        if counts is None:
+            use = MemoryUse(weights, workspace, weights + max(workspace, hybrid.host_workspace_bytes))
         else:
-            weights = sum(each.nbytes for each in heap.live() if each.is_weight) or weights
             # Before the first run, the workspace is planned but not yet allocated.
-            peak = heap.peak_bytes if engine.has_run else max(heap.peak_bytes, heap.used_bytes + workspace)
-            copies = (heap.written_bytes, heap.read_bytes)
-            use = MemoryUse(weights, workspace, peak, heap.used_bytes, *copies, heap.memory.capacity)
+            peak = counts.peak if hybrid.has_run else max(counts.peak, counts.used + workspace)
+            copies = (counts.written, counts.read)
+            use = MemoryUse(counts.weights or weights, workspace, peak, counts.used, *copies, counts.capacity)
         uses[session.device_name] = use
     return uses
 
 
-def memory_maps(engine: HybridModel) -> dict[str, list[MemoryRegion]]:
-    plans = ((call.subgraph.name, plan) for call in engine.active_calls() for plan in call.plans()[-1:])
+def memory_maps(hybrid: HybridModel) -> dict[str, list[MemoryRegion]]:
+    plans = ((call.subgraph.name, plan) for call in hybrid.active_calls() for plan in call.plans()[-1:])
     return {name: list(plan.memory_map) for name, plan in plans if plan.memory_map}
 
 
-def counters(engine: HybridModel) -> dict[str, dict[str, int]]:
+def counters(hybrid: HybridModel) -> dict[str, dict[str, int]]:
     """For each counter, its total by the first of the user's nodes in each step, in order of first count."""
     totals: dict[str, dict[str, int]] = {}
-    for session in list(engine.sessions):
+    for session in list(hybrid.sessions):
         for (label, nodes, counter), amount in session.counted().items():
             by_node, name = totals.setdefault(counter, {}), nodes[0] if nodes else label
             by_node[name] = by_node.get(name, 0) + amount
     return totals
 
 
-def step_records(engine: HybridModel) -> list[StepRecord]:
+def step_records(hybrid: HybridModel) -> list[StepRecord]:
     counted: dict[tuple[str, str, tuple[str, ...]], dict[str, int]] = {}
-    for session in list(engine.sessions):
+    for session in list(hybrid.sessions):
         for (label, nodes, counter), amount in session.counted().items():
             counted.setdefault((session.device_name, label, nodes), {})[counter] = amount
     records = []
-    for call in engine.active_calls():
+    for call in hybrid.active_calls():
         device = call.session.device_name
         for step in (step for plan in call.plans()[-1:] for step in plan.steps):
             found: dict[str, int] = {}

@@ -1,7 +1,7 @@
 """Wrappers of tasks that watch a model run: dumps, traces, meters and intermediate tensors."""
 
 from tensorbus._observers.dump import Dump, DumpOptions, safe_name
-from tensorbus._observers.intermediate_tensors import ExposingTask, UncountedLaunch, claim_results, layers_of
+from tensorbus._observers.intermediate_tensors import ExposingTask, UncountedLaunch, layers_of
 from tensorbus._observers.meter import Meter, Part, Reading, node_work
 from tensorbus._observers.plugin import Observers, observers_for
 from tensorbus._observers.trace import CATEGORIES, Profile, Trace
@@ -18,7 +18,6 @@ __all__ = [
     "Reading",
     "Trace",
     "UncountedLaunch",
-    "claim_results",
     "layers_of",
     "node_work",
     "observers_for",

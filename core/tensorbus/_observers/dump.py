@@ -6,7 +6,6 @@ import itertools
 import json
 import os
 import re
-import threading
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -19,8 +18,10 @@ import onnx_ir as ir
 from tensorbus._contract import Launch, Session, Task
 from tensorbus._executor import BoundedCache
 from tensorbus._graph import Array, Subgraph, origins, origins_of
-from tensorbus._observers.intermediate_tensors import ExposingTask, claim_results, layers_of
+from tensorbus._locks import fork_safe_lock
+from tensorbus._observers.intermediate_tensors import ExposingTask, layers_of
 from tensorbus._placement import matching
+from tensorbus._plugin_kit import claim_results
 from tensorbus._schema import KeyPath, fields_schema, parse, setting_error
 from tensorbus._tensors import with_native_type
 from tensorbus.errors import did_you_mean
@@ -66,7 +67,7 @@ class Dump:
         self._model_name = model_name
         self._numbers = itertools.count()
         self._folders: BoundedCache[tuple[Path, Counter[str]]] = BoundedCache(_REQUESTS_REMEMBERED)
-        self._lock = threading.Lock()
+        self._lock = fork_safe_lock()
 
     def wrap(self, task: Task, subgraph: Subgraph, session: Session) -> Task:
         chosen = {

@@ -9,7 +9,7 @@ import onnx_ir as ir
 
 from tensorbus._contract import Binding, Launch, Plan, Refusal, Session, Step, Task
 from tensorbus._graph import Array, Claim, Subgraph, whole
-from tensorbus._plugin_kit import LaunchProxy
+from tensorbus._plugin_kit import LaunchProxy, PlanWrapper
 
 Observer = Callable[[Launch, dict[ir.Value, Array]], None]
 
@@ -34,17 +34,6 @@ def layers_of(subgraph: Subgraph) -> list[Claim]:
             claim = Claim(tuple(sorted({*earlier, *claim.nodes}, key=order.__getitem__)))
         joined.update({whole(node) or node: claim for node in claim.nodes})
     return list({id(claim): claim for claim in joined.values()}.values())
-
-
-def claim_results(subgraph: Subgraph, claim: Claim) -> list[ir.Value]:
-    """The values that leave a claim. Those inside it need never exist on the device."""
-    members = set(claim.nodes)
-    return [
-        value
-        for node in claim.nodes
-        for value in node.outputs
-        if subgraph.escapes(value) or not members.issuperset(subgraph.consumers(value))
-    ]
 
 
 class ExposingTask(Task):
@@ -80,18 +69,15 @@ class ExposingTask(Task):
             return None
 
 
-class _ExposingPlan(Plan):
+class _ExposingPlan(PlanWrapper):
     def __init__(self, task: ExposingTask, plan: Plan, variant: Plan | None) -> None:
+        super().__init__(plan, variant)
         self._task = task
-        self._plan = plan
         self._variant = variant
-        self.steps = plan.steps
-        self.memory_map = plan.memory_map
-        self.workspace_bytes = max(plan.workspace_bytes, variant.workspace_bytes if variant else 0)
 
     def launch(self, inputs: Sequence[Any], launch: Launch) -> Sequence[Any]:
         task = self._task
-        outputs = self._plan.launch(inputs, launch)
+        outputs = self.plan.launch(inputs, launch)
         tensors = dict(zip(task.subgraph.inputs, inputs, strict=True))
         if self._variant is not None:
             tensors.update(

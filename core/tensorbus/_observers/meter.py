@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import threading
 import time
 from collections import Counter
 from collections.abc import Sequence
@@ -14,6 +13,8 @@ import onnx_ir as ir
 
 from tensorbus._contract import Binding, Launch, Plan, Session, Task, hookimpl
 from tensorbus._graph import Subgraph, attributes, op_name
+from tensorbus._locks import fork_safe_lock
+from tensorbus._plugin_kit import BlockingLaunch, PlanWrapper
 from tensorbus._registry import HOST
 
 _RIGHT_OPERAND = {"QLinearConv": 3, "QLinearMatMul": 3}
@@ -85,7 +86,7 @@ class Meter:
         self.node_work: dict[str, int] = {}
         self.parts: dict[str, Part] = {}
         self._reading = Reading()
-        self._lock = threading.Lock()
+        self._lock = fork_safe_lock()
 
     def take(self) -> Reading:
         """The totals since this was last called."""
@@ -129,17 +130,16 @@ class _MeteredTask(Task):
         return _MeteredPlan(self, plan, sum(work.values()))
 
 
-class _MeteredPlan(Plan):
+class _MeteredPlan(PlanWrapper):
     def __init__(self, task: _MeteredTask, plan: Plan, work: int) -> None:
-        self.steps, self.memory_map, self.workspace_bytes = plan.steps, plan.memory_map, plan.workspace_bytes
+        super().__init__(plan)
         estimates = [s.estimate.seconds for s in plan.steps if s.estimate and s.estimate.seconds is not None]
         self._estimate = float(sum(estimates)) if estimates else None
         self._task = task
-        self._plan = plan
         self._work = work
 
     def launch(self, inputs: Sequence[Any], launch: Launch) -> Sequence[Any]:
         start = time.perf_counter()
-        outputs = self._plan.launch(inputs, launch)
+        outputs = self.plan.launch(inputs, BlockingLaunch(launch))
         self._task.meter.add(self._task.device, self._work, time.perf_counter() - start, self._estimate)
         return outputs

@@ -15,7 +15,8 @@ from typing import Any
 
 from tensorbus._contract import Launch, Plan, Session, Step, Task
 from tensorbus._graph import Subgraph, origins_of
-from tensorbus._plugin_kit import LaunchProxy, TaskWrapper
+from tensorbus._locks import fork_safe_lock
+from tensorbus._plugin_kit import BlockingLaunch, TaskWrapper
 from tensorbus._schema import setting_error
 
 FORMAT_VERSION = 1
@@ -24,7 +25,7 @@ CATEGORIES = ("model", "kernel", "runtime")
 _EVENTS_KEPT = 200_000
 _HEAD = {"otherData": {"format": "tensorbus-trace", "version": FORMAT_VERSION}, "displayTimeUnit": "ms"}
 _TAIL = b"\n]}\n"
-_FILES = threading.Lock()  # several traces may share a file, as a served model and its reload do
+_FILES = fork_safe_lock()  # several traces may share a file, as a served model and its reload do
 
 
 class Trace:
@@ -37,7 +38,7 @@ class Trace:
     def __init__(self, path: Path | None = None) -> None:
         self.path = path and path.absolute()
         self._events: deque[dict[str, Any]] = deque(maxlen=None if path else _EVENTS_KEPT)
-        self._lock = threading.Lock()
+        self._lock = fork_safe_lock()
         if self.path is not None:
             with self._writing(self.path):
                 self.path.parent.mkdir(parents=True, exist_ok=True)
@@ -130,7 +131,7 @@ class _ProfiledTask(TaskWrapper):
         return outputs
 
 
-class _Timer(LaunchProxy):
+class _Timer(BlockingLaunch):
     def __init__(self, launch: Launch, timed: bool) -> None:
         super().__init__(launch)
         self.timed = timed or launch.timed

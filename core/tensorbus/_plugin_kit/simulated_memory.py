@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import itertools
 import math
-import threading
 
 import numpy as np
 
 from tensorbus._contract import Buffer, Memory
 from tensorbus._graph import Array, DType
+from tensorbus._locks import fork_safe_lock
 from tensorbus.errors import DeviceError, OutOfMemoryError
 
 ALIGNMENT = 64
@@ -22,17 +21,24 @@ class SimulatedMemory(Memory):
         self.capacity = capacity
         self.used = 0
         self._blocks: dict[int, Array] = {}
-        self._handles = itertools.count(1)
-        self._lock = threading.RLock()
+        self._latest = 0
+        self._lock = fork_safe_lock()
 
     def allocate(self, nbytes: int) -> int:
-        with self._lock:
-            if self.capacity is not None and self.used + nbytes > self.capacity:
-                raise out_of_memory(nbytes, self.used, self.capacity)
-            handle = next(self._handles)
-            self._blocks[handle] = aligned_bytes(nbytes)
-            self.used += nbytes
+        handle = 0
+        try:
+            with self._lock:
+                if self.capacity is not None and self.used + nbytes > self.capacity:
+                    raise out_of_memory(nbytes, self.used, self.capacity)
+                block = self._new_block(nbytes)
+                handle = self._latest = self._latest + 1
+                self._blocks[handle] = block
+                self.used += nbytes
             return handle
+        except BaseException:  # after Ctrl-C, nobody would have the handle
+            if handle:
+                SimulatedMemory.free(self, handle)
+            raise
 
     def free(self, handle: int) -> None:
         with self._lock:
@@ -47,13 +53,19 @@ class SimulatedMemory(Memory):
 
     def view(self, buffer: Buffer) -> Array:
         """The buffer's contents, in place, for the simulator's kernels."""
-        return self._view(buffer.handle, buffer.dtype, buffer.shape)
+        return self._view(buffer.handle, buffer.dtype, buffer.shape, buffer.offset)
 
-    def _view(self, handle: int, dtype: DType, shape: tuple[int, ...]) -> Array:
-        block, nbytes = self._block(handle), math.prod(shape) * dtype.itemsize
-        if nbytes > block.size:
-            raise DeviceError(f"{nbytes} bytes do not fit allocation {handle} of {block.size} bytes")
-        return np.ndarray(shape, dtype, block)
+    def is_allocated(self, handle: int) -> bool:
+        return handle in self._blocks
+
+    def _new_block(self, nbytes: int) -> Array:
+        return aligned_bytes(nbytes)
+
+    def _view(self, handle: int, dtype: DType, shape: tuple[int, ...], offset: int = 0) -> Array:
+        block, end = self._block(handle), offset + math.prod(shape) * dtype.itemsize
+        if end > block.size:
+            raise DeviceError(f"{end} bytes do not fit allocation {handle} of {block.size} bytes")
+        return np.ndarray(shape, dtype, block, offset)
 
     def _block(self, handle: int) -> Array:
         try:

@@ -1,8 +1,8 @@
-"""Bases for tasks and launches that wrap others."""
+"""Bases for tasks, plans and launches that wrap others."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from tensorbus._contract import Binding, Launch, Plan, Step, Task
@@ -23,20 +23,32 @@ class TaskWrapper(Task):
         return plan.launch(inputs, launch)
 
 
-class _WrappedPlan(Plan):
+PLAN_FIELDS = tuple(Plan.__annotations__)
+"""What a plan says of itself, such as `steps`."""
+
+
+class PlanWrapper(Plan):
+    """A plan with all the fields of another, and room in its workspace for the `variant`, if any."""
+
+    def __init__(self, plan: Plan, variant: Plan | None = None) -> None:
+        self.plan = plan
+        for name in PLAN_FIELDS:
+            setattr(self, name, getattr(plan, name))
+        if variant is not None:
+            self.workspace_bytes = max(plan.workspace_bytes, variant.workspace_bytes)
+
+
+class _WrappedPlan(PlanWrapper):
     def __init__(self, wrapper: TaskWrapper, plan: Plan) -> None:
+        super().__init__(plan)
         self._wrapper = wrapper
-        self._plan = plan
-        self.workspace_bytes = plan.workspace_bytes
-        self.steps = plan.steps
-        self.memory_map = plan.memory_map
 
     def launch(self, inputs: Sequence[Any], launch: Launch) -> Sequence[Any]:
-        return self._wrapper.launch(self._plan, inputs, launch)
+        return self._wrapper.launch(self.plan, inputs, launch)
 
 
 class LaunchProxy(Launch):
-    """Passes everything on, for a wrapper to override what it wants to hear."""
+    """A launch that passes every call on to another. A wrapper overrides the calls that it wants to see."""
 
     def __init__(self, launch: Launch) -> None:
         self.inner = launch
@@ -44,6 +56,13 @@ class LaunchProxy(Launch):
         self.workspace = launch.workspace
         self.workspace_address = launch.workspace_address
         self.timed = launch.timed
+
+    @property
+    def aborted(self) -> bool:
+        return self.inner.aborted
+
+    def defer(self, wait: Callable[[], object]) -> None:
+        self.inner.defer(wait)
 
     def allocate(self, dtype: DType, shape: tuple[int, ...]) -> Any:
         return self.inner.allocate(dtype, shape)
@@ -59,3 +78,10 @@ class LaunchProxy(Launch):
 
     def count(self, step: Step, counter: str, amount: int) -> None:
         self.inner.count(step, counter, amount)
+
+
+class BlockingLaunch(LaunchProxy):
+    """A launch that lasts until its work has ended, so that it can be timed."""
+
+    def defer(self, wait: Callable[[], object]) -> None:
+        wait()

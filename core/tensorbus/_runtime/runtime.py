@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+import weakref
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Self
 
 from tensorbus._contract import Device, FrontEnd, hookimpl
+from tensorbus._device import close_safely, finish_closing
 from tensorbus._frontends import builtin_front_ends, find_front_end, read_model
-from tensorbus._frontends.reading import FileLike, ModelLike, collector_paused
+from tensorbus._frontends.reading import FileLike, ModelLike
 from tensorbus._graph import ModelGraph
 from tensorbus._manager import ModelManager
-from tensorbus._model import Environment, LoadOptions, Model, compile_model
+from tensorbus._model import Environment, LoadOptions, Model, close_with, compile_model
 from tensorbus._observers import Observers
 from tensorbus._registry import PluginRecord, Registry
 from tensorbus._schema import parse
-from tensorbus.errors import InvalidParameterError
 
 
 class BuiltInFrontEnds:
@@ -36,7 +37,9 @@ class Runtime:
         self._registry = Registry([BuiltInFrontEnds(), Observers()])
         self._environment = Environment(self._registry)
         self.models = ModelManager(self, self._environment)
-        self._closed = False
+        _runtimes.add(self)
+        for adopt in list(on_created):
+            adopt(self)
 
     @property
     def devices(self) -> Mapping[str, Device]:
@@ -83,26 +86,39 @@ class Runtime:
         **settings: Any,
     ) -> Model:
         """Place and compile a model on this runtime's devices. The arguments are those of `load`."""
-        if self._closed:
-            raise InvalidParameterError("this runtime is closed")
+        self._environment.require_open()
         parsed = parse(LoadOptions, settings)
-        with collector_paused():
-            graph = self.read_model(model)
-            return compile_model(self._environment, graph, devices, options, shapes, constants, parsed)
+        graph = self.read_model(model)
+        finish_closing()  # a model that was just dropped may hold the memory that this one needs
+        return compile_model(self._environment, graph, devices, options, shapes, constants, parsed)
 
     def close(self) -> None:
         """Close every model, once its running requests have finished, and then every device."""
-        if not self._closed:
-            self._closed = True
-            self._environment.disarm()
-            self.models._close()
-        self._environment.close()
+        self._environment.closed = True
+        self._environment.end_faults()
+        self.models._close()
+        close_safely(self._environment)
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *exception: object) -> None:
         self.close()
+
+
+on_created: list[Callable[[Runtime], None]] = []
+"""Each is told of every new runtime, in any thread. This is how a sandbox reaches the code under test."""
+
+_runtimes: weakref.WeakSet[Runtime] = weakref.WeakSet()
+
+
+def open_runtimes() -> list[Runtime]:
+    return [runtime for runtime in list(_runtimes) if not runtime._environment.closed]
+
+
+def environment_of(runtime: Runtime) -> Environment:
+    """What lies behind a runtime, for the tools that test with it."""
+    return runtime._environment
 
 
 def load(
@@ -130,5 +146,5 @@ def load(
     except BaseException:
         runtime.close()
         raise
-    compiled._engine.after_close(runtime.close)
+    close_with(compiled, runtime._environment)
     return compiled

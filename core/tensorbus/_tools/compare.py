@@ -15,8 +15,10 @@ import onnx_ir as ir
 from tensorbus._config import Reporter, Settings, WithoutNotes, Workload
 from tensorbus._contract import Binding, Launch, Plan, Refusal, Session, Task, hookimpl
 from tensorbus._graph import Array, Subgraph, constant, is_constant, op_name, origins_of, whole
-from tensorbus._observers import ExposingTask, UncountedLaunch, claim_results, layers_of
+from tensorbus._model import loaded_model
+from tensorbus._observers import ExposingTask, UncountedLaunch, layers_of
 from tensorbus._ops import Operation, reference_operator
+from tensorbus._plugin_kit import PlanWrapper, claim_results
 from tensorbus._registry import HOST
 from tensorbus._runtime import Runtime
 from tensorbus._tensors import with_native_type
@@ -122,7 +124,9 @@ def compare(settings: Settings, reporter: Reporter) -> Comparison:
                     f"{name!r}: {left_out:,} of {array.size:,} values are not finite on the host, so left out"
                 )
         counted = workload.model.counters
-        order = {node.name: index for index, node in enumerate(workload.model._graph.all_nodes())}
+        order = {
+            node.name: index for index, node in enumerate(loaded_model(workload.model).graph.all_nodes())
+        }
     for layer in probe.layers.values():
         totals = Counter(
             {name: sum(by_node.get(node, 0) for node in layer.nodes) for name, by_node in counted.items()}
@@ -217,19 +221,17 @@ class _ProbedTask(Task):
         return _ProbedPlan(self, binding, plan, variant)
 
 
-class _ProbedPlan(Plan):
+class _ProbedPlan(PlanWrapper):
     def __init__(self, task: _ProbedTask, binding: Binding, plan: Plan, variant: Plan | None) -> None:
-        self.steps, self.memory_map = plan.steps, plan.memory_map
-        self.workspace_bytes = max(plan.workspace_bytes, (variant or plan).workspace_bytes)
+        super().__init__(plan, variant)
         self._task = task
         self._binding = binding
-        self._plan = plan
         self._variant = variant
 
     def launch(self, inputs: Sequence[Any], launch: Launch) -> Sequence[Any]:
         task, subgraph = self._task, self._task.subgraph
         task.probe.requests.add(launch.request)
-        outputs = self._plan.launch(inputs, launch)
+        outputs = self.plan.launch(inputs, launch)
         if subgraph.name in task.probe.borders:
             return outputs
 
@@ -238,7 +240,7 @@ class _ProbedPlan(Plan):
 
         given = on_host(subgraph.inputs, inputs) | {v: self._binding.value(v) for v in subgraph.parameters}
         real = on_host(subgraph.outputs, outputs)
-        exposed = real if self._variant is self._plan else None
+        exposed = real if self._variant is self.plan else None
         if self._variant is not None and exposed is None:
             exposed = on_host(task.exposed, self._variant.launch(inputs, UncountedLaunch(launch)))
         task.probe.judge(task, given, real, exposed)

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from tensorbus._config import Workload
+from tensorbus._model import loaded_model
 from tensorbus._observers import Profile, Trace
 
 
@@ -59,7 +60,7 @@ def profile(workload: Workload, node_work: Mapping[str, int], runs: int) -> Time
     records = {origin: record for record in model.placement for origin in record.origins}
     samples: dict[tuple[str, str, tuple[str, ...]], list[Timing]] = {}
     totals, events = [], []
-    model._set_shared_profile(Profile(trace := Trace()))
+    loaded_model(model).set_shared_profile(Profile(trace := Trace()))
     for _ in range(runs + 1):  # the first binds again, since a new wrapper drops the plans
         model.run(inputs)
         events = trace.take()

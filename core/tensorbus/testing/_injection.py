@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
-from tensorbus._device import ArmedFault, Effect, Fault, Site
-from tensorbus._model import Model
-from tensorbus._runtime import Runtime
+from tensorbus._device import ArmedFault, Effect, Fault, Site, arm, arm_model
+from tensorbus._model import Model, loaded_model
+from tensorbus._runtime import Runtime, environment_of
 from tensorbus._schema import parse
 from tensorbus.errors import InvalidParameterError
 
@@ -19,18 +19,24 @@ def inject_fault(
     Args:
         target: the model or the runtime. Calls are counted from now on.
         device: the device's name.
-        at: "allocate", "copy", "compile" or "launch".
+        at: "allocate", "copy", "compile", "launch" or "open".
         effect: "fail", "hang", "lose" or "corrupt".
         details: `nth`, `times`, `node` and `seconds`, as in a config.
     """
     armed = unarmed(device, at, effect, details)
     if isinstance(target, Runtime):
-        armed._arm(target._environment.port(target.device(device)))
+        arm_runtime(armed, target)
     elif isinstance(target, Model):
-        armed._arm_model(target._engine.sessions)
+        arm_model(armed, list(loaded_model(target).hybrid.sessions))
     else:
         raise InvalidParameterError(f"expected a model or a runtime, but got {type(target).__name__}")
     return armed
+
+
+def arm_runtime(armed: ArmedFault, runtime: Runtime) -> None:
+    """Raises `ConfigError` if the runtime lacks the fault's device."""
+    environment = environment_of(runtime)
+    arm(armed, environment.shared(runtime.device(armed.fault.device)), environment.registry)
 
 
 def unarmed(device: str, at: Site, effect: Effect, details: dict[str, Any]) -> ArmedFault:

@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-import weakref
 from collections import deque
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeAlias, cast
+from typing import Any, TypeAlias
 
 import onnx_ir as ir
 
 from tensorbus._contract import Device, Offer, Refusal, Session, Task
-from tensorbus._device import ArmedFault, DeviceSession, Effect, SharedDevice, Site
+from tensorbus._device import ArmedFault, Effect, SharedDevice, Site, arm, finish_closing
 from tensorbus._graph import Array, Subgraph, match_chain, op_name
 from tensorbus._plugin_kit import SimulatedMemory
 from tensorbus.errors import InvalidParameterError, did_you_mean, name_list
@@ -27,8 +26,8 @@ class MockCall:
     """One call to a mock device.
 
     Attributes:
-        kind: "open", "compile", "bind", "launch", "release" or "close"; or for its memory "allocate",
-            "write", "read" or "free".
+        kind: "open", "compile", "bind", "launch", "abort", "release" or "close"; or for its memory
+            "allocate", "write", "read" or "free".
         nodes, ops: of the subgraph, in running order.
         shapes: of the subgraph's inputs, by name.
         nbytes: the size of an allocation or a copy.
@@ -48,9 +47,12 @@ class _RecordingMemory(SimulatedMemory):
 
     def allocate(self, nbytes: int) -> int:
         self._calls.append(MockCall("allocate", nbytes=nbytes))
-        handle = super().allocate(nbytes)
-        self._blocks[handle].fill(0xFF)  # NaN, to whoever reads before writing
-        return handle
+        return super().allocate(nbytes)
+
+    def _new_block(self, nbytes: int) -> Array:
+        block = super()._new_block(nbytes)
+        block.fill(0xFF)  # NaN, to whoever reads before writing
+        return block
 
     def free(self, handle: int) -> None:
         self._calls.append(MockCall("free", nbytes=self._block(handle).size))
@@ -84,13 +86,9 @@ class MockDevice(Device):
         refuse: given the shapes of a subgraph's inputs at bind, returns a reason to refuse them, or None.
         static_shapes, concurrency: as on any `Device`.
         takes_parts: be offered the parts of the nodes that it refuses, as other devices are.
-
-    Attributes:
-        calls: every call so far, oldest first.
     """
 
     description = "A mock device"
-    calls: list[MockCall]
 
     def __init__(
         self,
@@ -114,8 +112,8 @@ class MockDevice(Device):
         if host_memory and capacity is not None:
             raise InvalidParameterError("a mock that computes in host memory has no capacity")
         self.index = int(index or 0)
-        self.calls = []
-        self.memory = None if host_memory else _RecordingMemory(capacity, self.calls)
+        self._calls: list[MockCall] = []
+        self.memory = None if host_memory else _RecordingMemory(capacity, self._calls)
         self.static_shapes = static_shapes
         self.concurrency = concurrency
         self.takes_parts = takes_parts
@@ -128,10 +126,20 @@ class MockDevice(Device):
         self._refuse = refuse
         self._script: deque[Script] = deque()
         self._faults: list[ArmedFault] = []
-        self._ports: weakref.WeakSet[SharedDevice] = weakref.WeakSet()
+        self._shared: SharedDevice | None = None
 
     def __repr__(self) -> str:
         return f"MockDevice({self._label!r})"
+
+    @property
+    def calls(self) -> list[MockCall]:
+        """Every call so far, oldest first."""
+        finish_closing()  # of the models that were just dropped
+        return self._calls
+
+    @calls.setter
+    def calls(self, calls: Iterable[MockCall]) -> None:
+        self._calls[:] = calls
 
     def script(self, *results: Script) -> None:
         """Say what the next launches give, one entry for each.
@@ -145,15 +153,27 @@ class MockDevice(Device):
         """Inject a fault, as `inject_fault` does, in every runtime that uses this mock."""
         armed = unarmed(self._label, at, effect, details)
         self._faults.append(armed)
-        for port in list(self._ports):
-            armed._arm(port)
+        self._shared = SharedDevice.of(self)  # which holds the fault, also while no runtime has this mock
+        arm(armed, self._shared)
         return armed
 
     def called(self, kind: str) -> list[MockCall]:
         """The calls of one kind."""
-        kinds = ("open", "compile", "bind", "launch", "release", "close", "allocate", "write", "read", "free")
+        kinds = (
+            "open",
+            "compile",
+            "bind",
+            "launch",
+            "abort",
+            "release",
+            "close",
+            "allocate",
+            "write",
+            "read",
+            "free",
+        )
         if kind not in kinds:  # or a test that expects no calls could never fail
-            raise InvalidParameterError(f"expected one of {name_list(kinds, 10)}, but got {kind!r}")
+            raise InvalidParameterError(f"expected one of {name_list(kinds, len(kinds))}, but got {kind!r}")
         return [call for call in self.calls if call.kind == kind]
 
     @property
@@ -169,14 +189,10 @@ class MockDevice(Device):
             )
 
     def open(self, session: Session) -> None:
-        self.calls.append(MockCall("open"))
+        self._calls.append(MockCall("open"))
         for op in sorted((self._ops or frozenset()).difference(session.operators)):
             if advice := did_you_mean(op, session.operators):
                 session.warn(f"was told to take {op!r}, which is no operator of the core.{advice}")
-        port = cast(DeviceSession, session).port
-        self._ports.add(port)
-        for armed in self._faults:
-            armed._arm(port)
 
     def supports(self, node: ir.Node, session: Session) -> bool | str:
         if self._ops is None:
@@ -215,18 +231,22 @@ class MockDevice(Device):
             return compute()
         return scripted(inputs) if callable(scripted) else scripted
 
+    def abort(self) -> None:
+        self._calls.append(MockCall("abort"))
+
     def release(self, session: Session) -> None:
-        self.calls.append(MockCall("release"))
+        self._calls.append(MockCall("release"))
 
     def close(self) -> None:
-        self.calls.append(MockCall("close"))
+        self._calls.append(MockCall("close"))
 
     def _outstanding(self) -> list[int]:
+        finish_closing()
         return self.memory.outstanding() if isinstance(self.memory, _RecordingMemory) else []
 
     def _record(self, kind: str, subgraph: Subgraph, shapes: Shapes | None = None) -> None:
         names = tuple(node.name or "" for node in subgraph.nodes)
-        self.calls.append(MockCall(kind, names, tuple(map(op_name, subgraph.nodes)), shapes))
+        self._calls.append(MockCall(kind, names, tuple(map(op_name, subgraph.nodes)), shapes))
 
 
 def _shapes(inputs: Mapping[str, Any]) -> Shapes:

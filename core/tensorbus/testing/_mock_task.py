@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import copy
 import functools
-from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -14,14 +14,24 @@ from tensorbus._graph import Array, Subgraph, TensorInfo, constant
 from tensorbus._plugin_kit import LaunchProxy, NumpyTask, SimulatedMemory
 from tensorbus.errors import InvalidParameterError, did_you_mean
 
-if TYPE_CHECKING:
-    from tensorbus.testing._mock import MockDevice
+
+class Scripted(Protocol):
+    """The mock, as its tasks see it."""
+
+    kernels: dict[str, Callable[..., Any]]
+    workspace_bytes: int
+
+    def bind(self, task: MockTask, shapes: Mapping[str, tuple[int, ...]]) -> None: ...
+
+    def launch(
+        self, task: MockTask, inputs: dict[str, Array], compute: Callable[[], dict[str, Array]]
+    ) -> Mapping[str, Any]: ...
 
 
 class MockTask(Task):
     """Keeps a subgraph's weights in the mock's memory, and computes on views of that memory."""
 
-    def __init__(self, device: MockDevice, subgraph: Subgraph, session: Session) -> None:
+    def __init__(self, device: Scripted, subgraph: Subgraph, session: Session) -> None:
         self.device = device
         self.subgraph = subgraph
         self.session = session

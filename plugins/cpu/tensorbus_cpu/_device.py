@@ -2,10 +2,20 @@
 
 from __future__ import annotations
 
-import threading
 from typing import TYPE_CHECKING
 
-from tensorbus.plugin import Device, Node, NumpyTask, Offer, Session, Subgraph, Task, has_reference, op_name
+from tensorbus.plugin import (
+    Device,
+    Node,
+    NumpyTask,
+    Offer,
+    Session,
+    Subgraph,
+    Task,
+    fork_safe_lock,
+    has_reference,
+    op_name,
+)
 from tensorbus_cpu._options import CpuOptions
 
 if TYPE_CHECKING:
@@ -38,7 +48,7 @@ class CpuDevice(Device):
 
     def __init__(self) -> None:
         self._pools: dict[int, Pool] = {}
-        self._lock = threading.Lock()
+        self._lock = fork_safe_lock()
 
     def open(self, session: Session) -> None:
         if session.options.isa != "auto":

@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from tensorbus._config import Reporter, Settings, WithoutNotes, Workload
+from tensorbus._model import loaded_model
 from tensorbus._observers import Meter
 from tensorbus._registry import HOST
 from tensorbus._runtime import Runtime
@@ -75,7 +76,9 @@ def _analyse(name: str, settings: Settings, reporter: Reporter) -> dict[str, Any
         palette = itertools.cycle(_COLOURS)
         colours = {device: _HOST_COLOUR if device == HOST else next(palette) for device in memory}
         drawn = {
-            "graph": charts.graph_chart(model._graph, explanation.placement, meter.node_work, colours),
+            "graph": charts.graph_chart(
+                loaded_model(model).graph, explanation.placement, meter.node_work, colours
+            ),
             "error": charts.error_chart(comparison),
             "timeline": charts.timeline_chart(times.last_run, colours),
             "memory": charts.memory_chart(model),

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import itertools
 import operator
+import threading
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
 
-from tensorbus.plugin import Array, Binding, ExecutionError, Launch, Plan, Step, plan_memory
+from tensorbus.plugin import Array, Binding, DeviceError, ExecutionError, Launch, Plan, Step, plan_memory
 from tensorbus_cpu._jit import runner
 from tensorbus_cpu._jit.binder import Binder, NativeStep, NumpyStep, Opaque
 from tensorbus_cpu._jit.engine import Engine
@@ -21,6 +22,11 @@ from tensorbus_cpu._jit.tensors import Storage, Tensor, View
 _CYCLES_PER_CHUNK = 10_000
 _CHUNKS_PER_THREAD = 16
 _CYCLES_TO_WAKE = 500_000  # with less work to share than this, sleeping workers come too late to help
+
+# Python runs signal handlers only on the main thread, and only between two native calls. Other threads return
+# less often, just to notice a timeout, since each return may have to wait for the GIL.
+_CYCLES_BETWEEN_SIGNALS = 30_000_000
+_CYCLES_BETWEEN_TIMEOUTS = 500_000_000
 
 Offsets: TypeAlias = Mapping[Storage, int]
 Arrays: TypeAlias = list[Any]
@@ -50,8 +56,21 @@ def _readable(binder: Binder, source: Tensor | Opaque | None) -> Readable:
     return source.storage if contents is None else Storage(contents(binder.binding))
 
 
+def _runs(positions: Sequence[int], cycles: Sequence[float], most: int) -> list[tuple[int, int, int]]:
+    """Cut calls into runs of one call or at most `most` cycles: each one's position, first call and count."""
+    firsts, total = [0], 0.0
+    for index, cost in enumerate(cycles):
+        if total and total + cost > most:
+            firsts.append(index)
+            total = 0
+        total += cost
+    return [
+        (positions[first], first, end - first) for first, end in itertools.pairwise([*firsts, len(cycles)])
+    ]
+
+
 class _NativeSegment:
-    """Steps that run in one native call."""
+    """Consecutive steps in native code, which returns to Python now and then so that it can be stopped."""
 
     def __init__(self, steps: Iterable[tuple[Step, list[Call]]], offsets: Offsets, engine: Engine) -> None:
         self._offsets = offsets
@@ -62,6 +81,7 @@ class _NativeSegment:
         most_chunks = _CHUNKS_PER_THREAD * engine.pool.threads if engine.pool else 1
         shared_cycles = 0.0
         words: list[int] = []
+        positions: list[int] = []
         for step, calls in steps:
             self._spans.append((step, 8 * len(words), len(self._calls), len(calls)))
             for call in calls:
@@ -69,8 +89,15 @@ class _NativeSegment:
                 shared_cycles += call.cycles * (chunks > 1)
                 arguments = encode(call.arguments, self._locate)
                 code = engine.library.address(call.kernel)
+                positions.append(8 * len(words))
                 words += (runner.ARGUMENTS + len(arguments), code, call.items, chunks, *arguments)
                 self._calls.append((step, call))
+        cycles = [call.cycles for _, call in self._calls]
+        self._short_runs = self._long_runs = [(0, 0, len(cycles))]
+        if sum(cycles) > _CYCLES_BETWEEN_SIGNALS:
+            self._short_runs = _runs(positions, cycles, _CYCLES_BETWEEN_SIGNALS)
+            self._long_runs = _runs(positions, cycles, _CYCLES_BETWEEN_TIMEOUTS)
+        self._is_brief = len(self._short_runs) == 1
         self._pool = engine.pool if shared_cycles >= _CYCLES_TO_WAKE else None
         self.slots = list(self._bases)
         self._words = np.array([*words, len(self.slots), *self.slots], np.int64)
@@ -89,8 +116,16 @@ class _NativeSegment:
         pool = 0 if self._pool is None else self._pool.address()
         workspace, table = launch.workspace_address, self._table
         if not launch.timed:
-            if failed := self._run_calls(self._address, len(self._calls), pool, workspace, table, arrays):
-                raise self._error(failed - 1, arrays, launch)
+            if self._is_brief:  # small models notice the loop below
+                if failed := self._run_calls(self._address, len(self._calls), pool, workspace, table, arrays):
+                    raise self._error(failed - 1, arrays, launch)
+                return
+            is_main = threading.get_ident() == threading.main_thread().ident
+            for position, first, calls in self._short_runs if is_main else self._long_runs:
+                if launch.aborted:
+                    raise DeviceError("the launch was aborted")
+                if failed := self._run_calls(self._address + position, calls, pool, workspace, table, arrays):
+                    raise self._error(first + failed - 1, arrays, launch)
             return
         for step, position, first, calls in self._spans:
             start = time.perf_counter_ns()

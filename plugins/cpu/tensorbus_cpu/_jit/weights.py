@@ -3,13 +3,22 @@
 from __future__ import annotations
 
 import math
-import threading
 import weakref
 from collections.abc import Callable, Hashable, Mapping
 
 import numpy as np
 
-from tensorbus.plugin import Array, DType, Operation, Operator, Value, aligned_bytes, constant, release_pages
+from tensorbus.plugin import (
+    Array,
+    DType,
+    Operation,
+    Operator,
+    Value,
+    aligned_bytes,
+    constant,
+    fork_safe_lock,
+    release_pages,
+)
 from tensorbus_cpu._jit.tensors import FLOAT32, Storage
 
 _LARGEST_SLAB = 64 << 20
@@ -21,7 +30,7 @@ class Weights:
     def __init__(self, operators: Mapping[str, Operator]) -> None:
         self._operators = operators
         self._packed: weakref.WeakValueDictionary[Hashable, Storage] = weakref.WeakValueDictionary()
-        self._lock = threading.RLock()
+        self._lock = fork_safe_lock()
         self._slab = aligned_bytes(0)
         self._allocated = 0
 

@@ -1,0 +1,82 @@
+"""A call into a device: who makes it, what may wrap it, and the errors that come out of it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, Protocol
+
+from tensorbus.errors import DeviceError, DeviceLostError, OutOfMemoryError, TensorbusError
+
+CallKind = Literal["open", "claim", "compile", "bind", "allocate", "copy", "launch", "wait", "release"]
+
+CLEANING_UP = frozenset({"wait", "release"})
+"""The kinds of call that are still made after a timeout or a loss."""
+
+
+class Generation:
+    """A device from one loss to the next.
+
+    Attributes:
+        lost: the device has been lost, so what its `callers` hold there is only good for giving back.
+    """
+
+    def __init__(self) -> None:
+        self.lost = False
+        self.callers: dict[Caller, None] = {}
+
+
+class Caller(Protocol):
+    """A session, as its device sees it.
+
+    Attributes:
+        owners: its model and its runtime, by which a fault tells whether it is meant.
+        closing: its model is being closed.
+        on_host: its launches take and give host arrays.
+    """
+
+    generation: Generation
+    owners: tuple[object, ...]
+    closing: bool
+    on_host: bool
+
+    def close(self) -> None: ...
+
+
+@dataclass(frozen=True)
+class DeviceCall:
+    """One call. `nodes` are the user's that it is for. A launch's `arguments` are its inputs and `Launch`."""
+
+    device: Any
+    caller: Caller
+    kind: CallKind
+    nodes: Sequence[str]
+    arguments: Sequence[Any]
+
+
+class Interceptor(Protocol):
+    """Wraps every call into a device, under the device's lock. Timeouts and faults are interceptors."""
+
+    def intercept(self, call: DeviceCall, proceed: Callable[[], Any]) -> Any:
+        """Return the result of `proceed`, which makes the call."""
+
+
+class StaleError(DeviceLostError):
+    """Something was needed that went with a loss of which the user has been told already."""
+
+
+class PluginCrash(DeviceError):
+    """A device raised something that is not a `TensorbusError`."""
+
+
+def typed_error(error: Exception, device: str, nodes: Sequence[str]) -> Exception:
+    """What a device raised, as an error of Tensorbus that names the device and the nodes."""
+    typed = error
+    if isinstance(error, MemoryError):
+        typed = OutOfMemoryError(str(error) or "out of memory")
+    elif not isinstance(error, TensorbusError | Warning):
+        typed = PluginCrash(f"{type(error).__name__}: {error}")
+    if isinstance(typed, DeviceError):
+        typed.device = typed.device or device
+        typed.nodes = typed.nodes or tuple(nodes)
+    return typed

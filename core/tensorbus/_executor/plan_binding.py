@@ -1,0 +1,76 @@
+"""Binding a task to shapes, and the resources of the plan that results."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import onnx_ir as ir
+
+from tensorbus._contract import Plan, Refusal, oversize
+from tensorbus._device import DeviceSession, HeldTask, Scope
+from tensorbus._executor.shape_binding import BoundShapes
+from tensorbus._graph import Array, DType, Subgraph, excess, origins_of
+from tensorbus.errors import InvalidParameterError, OutOfMemoryError
+
+
+class HeldPlan:
+    """A plan whose resources, and whose task, are closed once nothing refers to it."""
+
+    __slots__ = ("__weakref__", "has_resources", "plan", "task")
+
+    def __init__(self, plan: Plan, task: HeldTask, has_resources: bool) -> None:
+        self.plan = plan
+        self.task = task
+        self.has_resources = has_resources
+
+
+class _PlanBinding(BoundShapes):
+    def __init__(self, infos: dict[ir.Value | None, Any], session: DeviceSession, scope: Scope) -> None:
+        super().__init__(infos)
+        self._session = session
+        self._scope = scope
+
+    def allocate(self, dtype: DType, shape: tuple[int, ...]) -> Any:
+        return self._open_scope().collecting(self._session.allocate, dtype, shape)
+
+    def upload(self, array: Array) -> Any:
+        return self._open_scope().collecting(self._session.upload, array)
+
+    def on_close(self, close: Callable[[], object]) -> None:
+        self._open_scope().add(close)
+
+    def _open_scope(self) -> Scope:
+        if self._scope.is_closed:
+            raise InvalidParameterError("the plan of this binding is closed, so it can own nothing more")
+        return self._scope
+
+
+def bind_plan(session: DeviceSession, held: HeldTask, shapes: BoundShapes) -> HeldPlan:
+    """Raises `Refusal` if the device does, or if its memory cannot hold what a launch would need."""
+    scope = held.scope.child()
+    binding = _PlanBinding(shapes.infos, session, scope)
+
+    def bind() -> Plan:
+        _refuse_oversize(session, held.subgraph, shapes)
+        plan = (held.inner or held).scope.collecting(held.task.bind, binding)
+        if reason := oversize(None if session.on_host else session.memory, plan.workspace_bytes):
+            raise Refusal(f"the tensors between these nodes need {reason}")
+        if reason := excess(plan.workspace_bytes):
+            raise OutOfMemoryError(f"the tensors between these nodes need {reason}")
+        return plan
+
+    plan = scope.filling(session.shared.call, session, "bind", origins_of(held.subgraph.nodes), bind)
+    bound = HeldPlan(plan, held, not scope.is_empty)
+    scope.close_after(bound, session.garbage)
+    return bound
+
+
+def _refuse_oversize(session: DeviceSession, subgraph: Subgraph, shapes: BoundShapes) -> None:
+    """The core allocates the inputs itself, and a launch must allocate the outputs."""
+    if session.on_host or session.memory is None or session.memory.largest_allocation is None:
+        return
+    for value in (*subgraph.inputs, *subgraph.outputs):
+        found = shapes.info(value)
+        if found.is_static and (reason := oversize(session.memory, found.nbytes)):
+            raise Refusal(f"tensor {value.name!r} needs {reason}")
