@@ -12,7 +12,7 @@ import tensorbus
 from tensorbus import FallbackWarning
 from tensorbus._cli import main
 from tensorbus.errors import DeviceError, DeviceLostError, PlacementError
-from tensorbus.plugin import Calibration, Refusal, SimulatedMemory, info, match_chain
+from tensorbus.plugin import Calibration, Operator, Refusal, SimulatedMemory, hookimpl, info, match_chain
 from tensorbus.testing import MockDevice, inject_fault
 from tests.helpers import assert_outputs_match, normal, onnxruntime_outputs, text_model
 from tests.parts.devices import BASICS, Few, load
@@ -61,6 +61,11 @@ def test_a_node_stays_whole_if_one_part_is_missing():
         "Softmax",
         "few: has no kernel for Softmax",
     )
+
+
+def test_the_error_for_a_node_with_nowhere_to_run_names_the_missing_part():
+    with pytest.raises(PlacementError, match="few: has no kernel for Softmax, and refuses its part Exp"):
+        load(HEAD, Few(BASICS.replace("Exp", "Cos")))
 
 
 def test_each_device_splits_for_itself():
@@ -329,3 +334,20 @@ def test_the_commands_speak_of_the_nodes_that_were_split(tmp_path, monkeypatch):
         ("scores", "Softmax"),
     ]
     assert "Softmax" in command("profile", "on.yaml", "--runs", "1")
+
+
+def test_a_plugin_gives_its_own_operator_parts():
+    def square(builder, node):
+        return builder.op("Mul", node.inputs[0], node.inputs[0])
+
+    class Plugin:
+        @hookimpl
+        def tensorbus_operators(self):
+            yield Operator("acme.Square", lambda x: x, np.square, parts=(square,))
+
+    runtime = tensorbus.Runtime()
+    runtime.register(Plugin())
+    runtime.register(Few("Mul"))
+    source = text_model("g (float[3, 4] x) => (float[3, 4] y) { y = acme.Square(x) }")
+    source.opset_import.add(domain="acme", version=1)
+    np.testing.assert_array_equal(runtime.compile(source, ["few"]).run(X)["y"], X["x"] ** 2)

@@ -51,6 +51,10 @@ class Ranges(Mapping[str, Range]):
         self._catch_up()
         return len(self._ranges)
 
+    def __reduce__(self) -> tuple[object, ...]:
+        """A copy, such as one for another process, is a plain dict of the ranges so far."""
+        return dict, (dict(self),)
+
     def _catch_up(self) -> None:
         with self._lock:
             if parts := self._unmeasured():

@@ -35,6 +35,8 @@ class Assigner:
             if refused and self._splitter is not None and candidate.takes_parts:
                 sources = [assignment.spliced.source_of(node) for node in refused]
                 assignment = self._with_parts(assignment, sources, self._candidates[:count], barred)
+        for device, searched in self._searched.items() if assignment.free else ():
+            assignment.add_to_reasons(device, _missing_parts(searched))
         assignment.require_complete()
         return assignment
 
@@ -83,7 +85,7 @@ class Assigner:
         again.inherit_reasons(before)
         result = again if again.keeps(before) else before
         if crash:
-            result.add_to_reasons(set(refused), device, f"failed when offered its parts: {crash}")
+            result.add_to_reasons(device, dict.fromkeys(refused, f"failed when offered its parts: {crash}"))
         return result
 
     def _search(self, nodes: Sequence[ir.Node], candidate: Candidate) -> Mapping[ir.Node, Split]:
@@ -92,6 +94,15 @@ class Assigner:
         ask = functools.partial(_refused_parts, candidate, self._splitter)
         searched |= self._splitter.search(self._flow, [node for node in nodes if node not in searched], ask)
         return {node: searched[node] for node in nodes if searched[node].is_taken}
+
+
+def _missing_parts(searched: Mapping[ir.Node, Split]) -> dict[ir.Node, str]:
+    """For each node that could not be split, words that name a part that was refused."""
+    return {
+        node: f"refuses its part {others[0]}"
+        for node, split in searched.items()
+        if not split.ways and (others := [op for op in split.lacking if op != op_name(node)])
+    }
 
 
 def _claim_again(spliced: Spliced, candidates: Sequence[Candidate], barred: Reasons) -> Assignment:

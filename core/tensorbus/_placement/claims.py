@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Container, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 import onnx_ir as ir
@@ -88,10 +88,11 @@ class Assignment:
                 given = known[self.spliced.source_of(node)]
                 reasons.update({device: given[device] for device in reasons if device in given})
 
-    def add_to_reasons(self, sources: Container[ir.Node], device: str, more: str) -> None:
+    def add_to_reasons(self, device: str, more: Mapping[ir.Node, str]) -> None:
+        """Say more on why a device left some nodes of the source free."""
         for node in self.free:
-            if self.spliced.source_of(node) in sources:
-                self.reasons[node][device] += f", and {more}"
+            if words := more.get(self.spliced.source_of(node)):
+                self.reasons[node][device] += f", and {words}"
 
     def require_complete(self) -> None:
         if self.free:

@@ -37,9 +37,14 @@ class Way:
 
 @dataclass(eq=False)
 class Split:
-    """The ways to split one node that the device may still take, best first."""
+    """The ways to split one node that the device may still take, best first.
+
+    Attributes:
+        lacking: for each way that was dropped, the operator of a part that the device does not take.
+    """
 
     ways: list[Way] = field(default_factory=list)
+    lacking: list[str] = field(default_factory=list)
 
     @property
     def is_taken(self) -> bool:
@@ -50,13 +55,15 @@ class Split:
         """Drop the ways with a part that has none left, and those after one that the device takes."""
         kept = []
         for way in self.ways:
-            inner = (way.refused or {}).values()
-            for split in inner:
+            inner = way.refused or {}
+            for split in inner.values():
                 split.prune()
-            if all(split.ways for split in inner):
-                kept.append(way)
-                if way.is_taken:
-                    break
+            if stuck := [op_name(part) for part, split in inner.items() if not split.ways]:
+                self.lacking.append(stuck[0])
+                continue
+            kept.append(way)
+            if way.is_taken:
+                break
         self.ways = kept
 
     def all_ways(self) -> Iterator[Way]:

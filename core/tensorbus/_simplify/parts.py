@@ -23,7 +23,6 @@ from tensorbus._ops import Operators, Recipe
 from tensorbus._simplify.block import Block, release_inputs, rename
 from tensorbus._simplify.builder import NodeBuilder
 from tensorbus._simplify.forward_pass import add_canonical
-from tensorbus.errors import ShapeError
 
 MOST_PARTS = 8192
 """A recipe that needs more nodes, as for a window of many thousands of taps, is given up."""
@@ -70,7 +69,7 @@ def _follow(recipe: Recipe, node: ir.Node, operators: Operators) -> Parts | None
 
     try:
         results = recipe(NodeBuilder(node, operators, add), node)
-    except (ValueError, ShapeError):
+    except (ValueError, TypeError, LookupError, ArithmeticError):  # the whole node may still run elsewhere
         block.remove_dead(())
         return None
     outputs = _own_values([results] if isinstance(results, ir.Value) else results, node, operators, block)

@@ -7,9 +7,10 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+import numpy as np
 import onnx_ir as ir
 
-from tensorbus._graph import info
+from tensorbus._graph import constant, info
 from tensorbus._ops.nn.lowering import Size
 from tensorbus._ops.nn.window import Window
 from tensorbus._ops.parts.geometry import travels
@@ -151,6 +152,7 @@ def _conv_transpose(
     """A Conv over the input with zeros between its elements."""
     window = Window.of(given, shape_of(x), info(w).static_shape, transposed=True)
     require(all(isinstance(size, int) for size in (*window.begin, *window.end)) and 0 not in window.input)
+    require((weights := constant(w)) is None or np.isfinite(weights).all())  # or those zeros would give NaN
     begins, ends = [], []
     for index, (extent, stride) in enumerate(zip(window.extents, window.strides, strict=True)):
         begin, end = extent - 1 - window.begin[index], extent - stride - window.end[index]
