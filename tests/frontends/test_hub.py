@@ -1,5 +1,7 @@
 """`hf://` addresses, against a stand-in for the hub's client and a cache of our own."""
 
+from pathlib import PureWindowsPath
+
 import numpy as np
 import onnx
 import pytest
@@ -77,3 +79,8 @@ def test_failures(download, error, message):
     download.side_effect = error
     with pytest.raises(ModelError, match=f"cannot fetch hf://o/r/m.onnx: {message}"):
         read_model("hf://o/r/m.onnx", builtin_front_ends())
+
+
+def test_an_address_that_went_through_a_windows_path():
+    address = "hf://owner/repo/onnx/model.onnx"
+    assert str(parse_address(PureWindowsPath(address))) == address

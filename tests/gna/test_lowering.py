@@ -87,6 +87,7 @@ CASES = {
     "mean over two axes": model_of(IMAGE, "a = Abs(x)  y = ReduceMean(a, i)", i=np.array([3, 1])),
     "mean of all": model_of(SIGNAL, "a = Abs(x)  y = ReduceMean(a)"),
     "wide global average": model_of(IMAGE, "a = Relu(x)  y = GlobalAveragePool(a)"),
+    "wide average": model_of(IMAGE, "a = Relu(x)  y = AveragePool<kernel_shape=[9,10], strides=[9,5]>(a)"),
     "rnn": recurrent("RNN", 1, ', direction="reverse"'),
     "gru": recurrent("GRU", 3, ', direction="bidirectional"', 2),
     "gru, linear before reset": recurrent("GRU", 3, ", linear_before_reset=1, clip=1.0"),
@@ -117,6 +118,7 @@ VARIANTS = [
 @pytest.mark.parametrize("name", CASES)
 def test_results_are_near_onnx_runtimes(name, generation, precision, allowed):
     model, inputs = CASES[name]
+    generation = "3.5" if name == "wide average" else generation
     generation = "3.0" if name in TWO_DIMENSIONAL and generation == "2.0" else generation
     loaded = on_gna(model, generation=generation, precision=precision, input_range=4)
     actual = loaded.run(inputs)

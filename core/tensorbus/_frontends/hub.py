@@ -6,7 +6,7 @@ import os
 import posixpath
 import re
 from dataclasses import dataclass
-from pathlib import Path
+from pathlib import Path, PurePath
 from urllib.parse import unquote
 
 from tensorbus.errors import ModelError
@@ -58,6 +58,7 @@ class HubFile:
 
 def parse_address(given: str | os.PathLike[str] | bytes) -> HubFile | None:
     """The file that an `hf://` address names, or None for anything that is no such address."""
+    given = given.as_posix() if isinstance(given, PurePath) else given  # Windows turns the slashes round
     text = os.fspath(given) if isinstance(given, str | os.PathLike) else None
     if not isinstance(text, str) or not (scheme := _SCHEME.match(text)):
         return None

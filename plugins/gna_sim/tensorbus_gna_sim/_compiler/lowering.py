@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import math
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -266,17 +265,10 @@ def _prelu(network: Network, node: Node, x: Tensor, slope: Array) -> Tensor:
     return network.add(network.scale(negative, slope.astype(np.float64) - 1), x)
 
 
-def _mean(network: Network, x: Tensor, axes: Sequence[int]) -> Tensor:
-    """An affine layer with one output, whose weights are all the same."""
-    rows = np.moveaxis(x.addresses, axes, range(-len(axes), 0))
-    count = math.prod(x.shape[axis] for axis in axes)
-    return network.affine(x.arranged(rows.reshape(-1, count)), np.full((1, count), 1 / count, np.float32))
-
-
 def _reduce_mean(network: Network, node: Node, x: Tensor, axes: Array | None = None) -> Tensor:
     if axes is not None and axes.size:
-        return _mean(network, x, axes.ravel().tolist())
-    return _mean(network, x, () if attributes(node)["noop_with_empty_axes"] else range(len(x.shape)))
+        return network.mean(x, axes.ravel().tolist())
+    return network.mean(x, () if attributes(node)["noop_with_empty_axes"] else range(len(x.shape)))
 
 
 _RULES: dict[str, Callable[..., Tensor]] = {
@@ -285,7 +277,7 @@ _RULES: dict[str, Callable[..., Tensor]] = {
     "Conv": windows.convolution,
     "Div": _divide,
     "Gemm": _gemm,
-    "GlobalAveragePool": lambda network, node, x: _mean(network, x, range(2, len(x.shape))),
+    "GlobalAveragePool": lambda network, node, x: network.mean(x, range(2, len(x.shape))),
     "MatMul": _matmul,
     "Mul": _multiply,
     "Neg": lambda network, node, x: network.scale(x, -1.0),

@@ -10,7 +10,8 @@ import bisect
 import contextlib
 import hashlib
 import itertools
-from collections.abc import Iterator
+import math
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -119,6 +120,12 @@ class Network:
         rows = x.arranged(x.addresses.reshape(-1, x.shape[-1]))
         result = self.emit("affine", rows, (rows.shape[0], len(weights)), weights=weights)
         return result.arranged(result.addresses.reshape(*x.shape[:-1], len(weights)))
+
+    def mean(self, x: Tensor, axes: Sequence[int]) -> Tensor:
+        """An affine layer with one output, whose weights are all the same."""
+        rows = np.moveaxis(x.addresses, axes, range(-len(axes), 0))
+        count = math.prod(x.shape[axis] for axis in axes)
+        return self.affine(x.arranged(rows.reshape(-1, count)), np.full((1, count), 1 / count, np.float32))
 
     def multiply(self, x: Tensor, y: Tensor) -> Tensor:
         return self._diagonal(x, y)

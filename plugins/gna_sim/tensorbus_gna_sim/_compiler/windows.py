@@ -15,6 +15,7 @@ from tensorbus_gna_sim._compiler.network import ZERO, Network, Tensor
 from tensorbus_gna_sim._hardware import MODEL_BYTES, Generation, ImageLimits
 
 POOLS = frozenset({"MaxPool", "AveragePool", "GlobalMaxPool"})
+_MOST_ROUNDED_TERMS = 9  # of a pooled sum on 3.5, which rounds each term to the result's own steps
 
 Form = Literal["along width", "along height", "image", "pointwise"]
 
@@ -123,6 +124,15 @@ def pooling(network: Network, node: Node, x: Tensor) -> Tensor:
     geometry, generation = Geometry.of(node), network.generation
     assert geometry is not None
     mode: Literal["max", "sum"] = "max" if "Max" in op_name(node) else "sum"
+    kernel, strides = geometry.window.kernel, geometry.strides
+    if mode == "sum" and not generation.flat.pools_first and math.prod(kernel) > _MOST_ROUNDED_TERMS:
+        image = x.addresses.reshape(*x.shape[:2], *geometry.window.input)
+        patches = np.lib.stride_tricks.sliding_window_view(image, kernel, (2, 3))[
+            :, :, :: strides[0], :: strides[1]
+        ]
+        if 2 * patches.size > MODEL_BYTES:
+            raise Refusal(f"holds at most {MODEL_BYTES:,} bytes, but these windows need {2 * patches.size:,}")
+        return network.mean(Tensor(patches), (4, 5))
     choices = []
     for form in forms(node, generation):
         axes = slice(None, None, -1 if form == "along height" else 1)
