@@ -37,10 +37,11 @@ from tensorbus.testing.conformance.cases._case import Case
 from tensorbus.testing.conformance.cases._graphs import PATTERNS, Chain, chain_graph, random_graph
 from tensorbus.testing.conformance.cases._input_limit import within_limit
 from tensorbus.testing.conformance.cases._node_cases import all_node_cases, node_cases
+from tensorbus.testing.conformance.cases._real_sizes import real_size_cases
 from tensorbus.testing.conformance.cases._recipes import RECIPES
 from tensorbus.testing.conformance.checks import _life_cycle, _memory, _threads
 from tensorbus.testing.conformance.checks._diagnosis import diagnose
-from tensorbus.testing.conformance.checks._results import run_case
+from tensorbus.testing.conformance.checks._results import run_case, run_large_case
 from tensorbus.testing.conformance.checks._shrink import shrink
 
 FAILURES_FOLDER = "conformance-failures"
@@ -167,6 +168,7 @@ class _Kit:
             "node cases": self._node_cases,
             "patterns": self._chains,
             "random graphs": self._random_graphs,
+            "real sizes": self._real_sizes,
             **dict.fromkeys(_SAMPLE_JOBS, self._check_samples),
             "honesty": self._honesty,
             "tolerance": self._tolerance,
@@ -208,6 +210,28 @@ class _Kit:
         cases = (random_graph(seed, self._taken, patterns=self._patterns) for seed in seeds)
         self._try(check, [self._fitted(case) for case in cases if case])
 
+    def _real_sizes(self, check: str) -> None:
+        """These cases are not shrunk, since their size is the point, and later checks do not sample them."""
+        alone = {name for name in self._report.operators if "+" not in name}
+        taken = self._taken | ({"attention"} if self._taken >= {"MatMul", "Softmax"} else set())
+        # First the groups that hold an operator which the device takes in no other way.
+        groups = sorted(
+            self._patterns, key=lambda chain: alone.issuperset(name for name in chain if not name.islower())
+        )
+        level = list(DEPTHS).index(self._report.depth)
+        for size, made in real_size_cases(taken, groups, level, self._report.seed):
+            if not self._is_wanted(made):
+                continue
+            case = self._fitted(made)
+            outcome = self._child.run(run_large_case, case)
+            if outcome.ran or outcome.fault:
+                _count(self._report.checks[check], outcome)
+                self._count_claims(outcome)
+            if outcome.fault and self._known_fault(outcome.fault, case) is None:
+                self._known.append((outcome.fault, case.operators))
+                message = f"with {size}: {outcome.message}"
+                self._add(Failure(check, outcome.fault, message, case.name, str(case), self._save(case)))
+
     def _check_samples(self, check: str) -> None:
         samples = list(self._varied_samples())
         once = {"memory": _MEMORY_JOBS, "life cycle": (_life_cycle.check_closing,)}.get(check, ())
@@ -245,7 +269,10 @@ class _Kit:
         self._conclude(check, problems)
 
     def _total(self) -> Tally:
-        tallies = [dataclasses.astuple(tally) for tally in self._report.checks.values()]
+        # A long sum may outgrow the promise of a device that is sound, so real sizes are left out.
+        tallies = [
+            dataclasses.astuple(t) for check, t in self._report.checks.items() if check != "real sizes"
+        ]
         return Tally(*map(sum, zip(*tallies, strict=True)))
 
     def _conclude(self, check: str, problems: list[tuple[str, str]]) -> None:
@@ -291,6 +318,9 @@ class _Kit:
                 self._zeros_pass[outcome.zeros_pass] += 1
             if outcome.compared and case.is_plain and case.feeds[0]:
                 self._samples.append((case, frozenset(_operators(outcome.ran))))
+        self._count_claims(outcome)
+
+    def _count_claims(self, outcome: Outcome) -> None:
         for name, types in outcome.ran.items():
             support = self._report.operators.setdefault(name, Support())
             support.types = sorted({*support.types, *types})
@@ -320,26 +350,26 @@ class _Kit:
             found = self._child.run(run_case, candidate)
             return found.compared and not found.fault
 
-        same = [
-            operators for known, operators in self._known if known == fault and operators <= case.operators
-        ]
-        if same:
-            return {name: types for name, types in outcome.ran.items() if same[0] & _operators([name])}
+        if (same := self._known_fault(fault, case)) is not None:
+            return {name: types for name, types in outcome.ran.items() if same & _operators([name])}
         if job not in _MEMORY_JOBS:
             case = shrink(case, still_fails, _SHRINK_ATTEMPTS.get(fault, 150 if job is run_case else 25))
         self._known.append((fault, case.operators))
         named, evidence = diagnose(case, passes) if fault == WRONG_RESULT else (fault, "")
         message = "; ".join(filter(None, (evidence, last.message)))
-        if job in _MEMORY_JOBS:
-            self._report.failures.append(Failure(check, named, message))
-        else:
-            self._report.failures.append(
-                Failure(check, named, message, case.name, str(case), self._save(case))
-            )
+        details = () if job in _MEMORY_JOBS else (case.name, str(case), self._save(case))
+        self._add(Failure(check, named, message, *details))
+        return last.ran or {name: set() for name in case.operators}
+
+    def _known_fault(self, fault: str, case: Case) -> frozenset[str] | None:
+        """The operators of an earlier failure that explains this one, if there is any."""
+        return next((held for known, held in self._known if known == fault and held <= case.operators), None)
+
+    def _add(self, failure: Failure) -> None:
+        self._report.failures.append(failure)
         deaths = sum(known in (CRASH, HANG) for known, _ in self._known)
         if len(self._report.failures) >= _MOST_FAILURES or deaths >= _MOST_DEATHS:
             raise _Enough
-        return last.ran or {name: set() for name in case.operators}
 
     def _save(self, case: Case) -> Path | None:
         if self._folder is not None:

@@ -12,6 +12,7 @@ CHECKS = (
     "node cases",
     "patterns",
     "random graphs",
+    "real sizes",
     "memory",
     "life cycle",
     "threads",

@@ -47,6 +47,9 @@ class DeviceConformance:
     def test_random_graphs(self) -> None:
         self._expect("random graphs")
 
+    def test_real_sizes(self) -> None:
+        self._expect("real sizes")
+
     def test_memory(self) -> None:
         self._expect("memory")
 

@@ -75,13 +75,18 @@ class Style:
 
 class GraphBuilder:
     def __init__(
-        self, rng: np.random.Generator, style: Style, allowed: Collection[str] | None = None
+        self,
+        rng: np.random.Generator,
+        style: Style,
+        allowed: Collection[str] | None = None,
+        most_elements: int = _MOST_ELEMENTS,
     ) -> None:
         self.rng = rng
         self.style = style
         self.nodes: list[onnx.NodeProto] = []
         self.tensors: list[Tensor] = []
         self._allowed = allowed
+        self._most_elements = most_elements
         self._inputs: list[Tensor] = []
         self._constants: dict[str, onnx.TensorProto] = {}
         self._positive: set[str] = set()
@@ -167,7 +172,7 @@ class GraphBuilder:
             )
         except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError):
             raise Unfit from None
-        results = [_inferred(output, types.get(output)) for output in names]
+        results = [_inferred(output, types.get(output), self._most_elements) for output in names]
         self.nodes.append(node)
         self.tensors += results
         return results
@@ -201,13 +206,13 @@ class GraphBuilder:
         return values
 
 
-def _inferred(name: str, found: onnx.TypeProto | None) -> Tensor:
+def _inferred(name: str, found: onnx.TypeProto | None, most_elements: int) -> Tensor:
     if found is None or not found.tensor_type.HasField("shape"):
         raise Unfit
     dims = found.tensor_type.shape.dim
     shape = tuple(dim.dim_value if dim.HasField("dim_value") else dim.dim_param for dim in dims)
     if any(size != DYNAMIC if isinstance(size, str) else size < 0 for size in shape) or len(shape) > 6:
         raise Unfit
-    if math.prod(max(_DYNAMIC_SIZES) if isinstance(size, str) else size for size in shape) > _MOST_ELEMENTS:
+    if math.prod(max(_DYNAMIC_SIZES) if isinstance(size, str) else size for size in shape) > most_elements:
         raise Unfit
     return Tensor(name, found.tensor_type.elem_type, shape)

@@ -11,7 +11,7 @@ from typing import Any
 
 from tensorbus._device import PluginCrash
 from tensorbus._model import Model
-from tensorbus.errors import TensorbusError
+from tensorbus.errors import OutOfMemoryError, TensorbusError
 from tensorbus.testing.conformance._comparison import ExpectedOutputs
 from tensorbus.testing.conformance._device_under_test import DeviceUnderTest
 from tensorbus.testing.conformance._oracle import Exact, Oracle
@@ -66,6 +66,24 @@ def run_case(tested: DeviceUnderTest, outcome: Outcome, case: Case) -> None:
             )
 
 
+def run_large_case(tested: DeviceUnderTest, outcome: Outcome, case: Case) -> None:
+    """Run a case once. A device may refuse it, or be too small for it."""
+    with auditing(tested):
+        try:
+            with tested.load(case, case.feeds) as model:
+                if any(record.device == tested.label for record in model.placement):
+                    outputs = list(model.run(case.feeds[0]).values())
+                    if message := ResultCheck(tested, outcome, case).mismatch(case.feeds[0], outputs):
+                        raise Violation(WRONG_RESULT, message)
+        except OutOfMemoryError:
+            tested.launch_audit.reset()
+        except TensorbusError as error:
+            if not ResultCheck(tested, outcome, case).is_excused(case.feeds[0], error):
+                raise Violation(DISHONEST, str(error)) from None
+        finally:
+            outcome.ran = tested.launch_audit.ran
+
+
 def load_and_run(tested: DeviceUnderTest, case: Case) -> None:
     feeds = tested.batches(case)[0]
     with tested.load(case, feeds) as model:
@@ -102,7 +120,7 @@ class ResultCheck:
                             self.check(model, feed)
                         self._note_refusals(model, caught)
             except TensorbusError as error:
-                if not self._is_excused(self._case.feeds[0], error):
+                if not self.is_excused(self._case.feeds[0], error):
                     raise Violation(DISHONEST, str(error)) from None
             finally:
                 self._outcome.ran = self._tested.launch_audit.ran
@@ -111,7 +129,7 @@ class ResultCheck:
         try:
             outputs = list(model.run(copy.deepcopy(feed)).values())
         except TensorbusError as error:
-            if self._is_excused(feed, error):
+            if self.is_excused(feed, error):
                 return
             raise Violation(DISHONEST, str(error)) from None
         if message := self.mismatch(feed, outputs):
@@ -164,7 +182,7 @@ class ResultCheck:
             self._tested.launch_audit.largest_input <= limit and exact.largest <= _GROWTH * limit
         )
 
-    def _is_excused(self, feed: Feed, error: TensorbusError) -> bool:
+    def is_excused(self, feed: Feed, error: TensorbusError) -> bool:
         """An error is fair where the core's kernels fail too, and a typed one where nothing is promised."""
         exact = self._exact(feed)
         return exact is None or not (isinstance(error, PluginCrash) or self._is_promised(exact))
