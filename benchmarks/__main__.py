@@ -9,13 +9,14 @@ from dataclasses import asdict
 import click
 from rich.console import Console
 
-from benchmarks import inference, processes
+from benchmarks import inference, processes, streams
 from benchmarks.harness import CLOCKS, Settings
 from benchmarks.models import ALL_CASES, HELD_OUT_CASES
 from benchmarks.report import describe_machine
 
 SUITES = {
     "speed": inference.speed,
+    "streams": streams.race,
     "ir": inference.as_ir,
     "call": inference.call,
     "new-length": inference.new_length,
@@ -28,6 +29,7 @@ SUITES = {
 EPILOG = "\n".join(
     [
         f"Cases: {', '.join(ALL_CASES)}.",
+        f"Streams: {', '.join(streams.STREAMS)}.",
         f"'held-out' stands for {', '.join(HELD_OUT_CASES)}, which no kernel is tuned on.\n\n\b\nSuites:",
         *(f"  {name:11} {suite.__doc__}" for name, suite in SUITES.items()),
     ]
@@ -35,12 +37,14 @@ EPILOG = "\n".join(
 
 
 @click.command(epilog=EPILOG, context_settings={"show_default": True})
-@click.argument("cases", nargs=-1, type=click.Choice([*ALL_CASES, "held-out"]), metavar="[CASE]...")
+@click.argument(
+    "cases", nargs=-1, type=click.Choice([*ALL_CASES, *streams.STREAMS, "held-out"]), metavar="[CASE]..."
+)
 @click.option(
     "--suite",
     "suites",
     multiple=True,
-    default=["speed"],
+    show_default="speed and streams, or those that the named cases belong to",
     type=click.Choice([*SUITES, "all"]),
     metavar="NAME",
     help="What to measure, or 'all'. Repeats.",
@@ -81,6 +85,9 @@ def main(
     if clock == "cpu" and max(threads, default=1) > 1:
         raise click.UsageError("--clock cpu adds up the time of all threads, so it needs --threads 1.")
     cases = tuple(name for case in cases for name in (HELD_OUT_CASES if case == "held-out" else [case]))
+    if not suites:
+        named = {"streams" if case in streams.STREAMS else "speed" for case in cases}
+        suites = tuple(sorted(named or {"speed", "streams"}))
     settings = Settings(cases, threads or ((1,) if clock == "cpu" else (1, 2)), budget, clock)
     console = Console(width=None if sys.stdout.isatty() else 130, highlight=False, quiet=as_json)
     machine, tables = describe_machine(), []

@@ -37,7 +37,7 @@ class Settings:
     clock: str
 
     def cases(self, *default: str) -> list[Case]:
-        return [ALL_CASES[name] for name in self.chosen or default]
+        return [ALL_CASES[name] for name in [name for name in self.chosen if name in ALL_CASES] or default]
 
     def timed(self, call: Callable[[], object], count: int = 1) -> float:
         """Seconds a call, over ``count`` calls in a row."""
@@ -59,7 +59,7 @@ class Settings:
 
         def burst(call: Callable[[], object], count: int) -> float:
             if threads > 1:
-                _wait_for_spinning_threads()
+                wait_for_spinning_threads()
             call()  # brings back the weights that the last engine pushed out of the caches
             return self.timed(call, count)
 
@@ -82,7 +82,7 @@ def _burst_length(call: Callable[[], object]) -> int:
     return max(count, 1)
 
 
-def _wait_for_spinning_threads(step: float = 0.02, limit: float = 2.0) -> None:
+def wait_for_spinning_threads(step: float = 0.02, limit: float = 2.0) -> None:
     """Worker threads spin for a while after a run, on the cores that the next engine needs."""
     for _ in range(round(limit / step)):
         before = time.process_time()

@@ -16,7 +16,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from benchmarks import derived
-from benchmarks.sources import Derived, Export, HubFile, Source, Wheel
+from benchmarks.sources import Derived, Export, HubFile, LanguageModel, Source, Wheel
 
 Tensors = dict[str, NDArray[Any]]
 
@@ -95,6 +95,19 @@ def _prompt(rng: np.random.Generator, *, batch: int = 1, length: int = 16) -> Te
         **_masked_tokens(rng, batch=batch, length=length),
         "position_ids": np.tile(np.arange(length, dtype=np.int64), (batch, 1)),
         **{f"past.{layer}.{part}": empty for layer in range(6) for part in ("key", "value")},
+    }
+
+
+def _smol_step(rng: np.random.Generator, *, length: int = 1, past: int = 256) -> Tensors:
+    """``length`` new tokens for SmolLM2, after a cache of ``past``."""
+    return {
+        "input_ids": rng.integers(1000, 20000, (1, length), dtype=np.int64),
+        "attention_mask": np.ones((1, past + length), np.int64),
+        **{
+            f"past_key_values.{layer}.{part}": rng.standard_normal((1, 3, past, 64), dtype=np.float32)
+            for layer in range(30)
+            for part in ("key", "value")
+        },
     }
 
 
@@ -204,8 +217,21 @@ TRACED_CASES = _by_name(
 )
 """The same models and GPT-2 from PyTorch's older exporter, which spells the same work differently."""
 
+_SMOL, _SMOL_INT4 = (LanguageModel("HuggingFaceTB/SmolLM2-135M-Instruct", kind) for kind in ("fp32", "int4"))
+_smol_prompt = partial(_smol_step, length=128, past=0)
+
+LARGE_CASES = _by_name(
+    Case("smol", _SMOL, "model.onnx", _smol_step),
+    Case("smol-128", _SMOL, "model.onnx", _smol_prompt),
+    Case("smol-int4", _SMOL_INT4, "model.onnx", _smol_step, 1.1, float_case="smol"),
+    Case("smol-int4-128", _SMOL_INT4, "model.onnx", _smol_prompt, 1.1, float_case="smol-128"),
+    Case("minilm-512", _MINILM, "model.onnx", partial(_tokens, length=512)),
+    Case("minilm-32x64", _MINILM, "model.onnx", partial(_tokens, batch=32, length=64)),
+)
+"""A language model, in float32 and in 4 bits, on one token and on 128; long attention; a large batch."""
+
 CI_CASES = CASES | EXTRA_CASES | HARD_CASES
-ALL_CASES = CI_CASES | HELD_OUT_CASES | TRACED_CASES
+ALL_CASES = CI_CASES | LARGE_CASES | HELD_OUT_CASES | TRACED_CASES
 
 if __name__ == "__main__":
     for case in CI_CASES.values():

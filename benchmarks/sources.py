@@ -95,13 +95,22 @@ class Export(Source):
     """The models that ``name`` lists, with spaces between, from one run of ``export.py`` beside this file."""
 
     def _fill(self, folder: Path, scratch: Path) -> None:
-        python = os.environ.get("TENSORBUS_EXPORT_PYTHON") or sys.executable
-        # -P, or this folder's modules would shadow those that torch imports.
-        _call(
-            [python, "-P", str(Path(__file__).with_name("export.py")), str(folder), *self.name.split()],
-            f"cannot export {self.name}, which needs `pip install -e '.[export]'`, "
-            "or TENSORBUS_EXPORT_PYTHON naming an interpreter that has those packages",
-        )
+        _export(self.name, [str(Path(__file__).with_name("export.py")), str(folder), *self.name.split()])
+
+
+@dataclass(frozen=True)
+class LanguageModel(Source):
+    """The Hugging Face repository ``name``, as ONNX Runtime GenAI's model builder writes it."""
+
+    precision: str
+
+    def _key(self) -> str:
+        return f"{self.name}/{self.precision}"
+
+    def _fill(self, folder: Path, scratch: Path) -> None:
+        options = ["-m", self.name, "-e", "cpu", "-p", self.precision, "-o", str(folder), "-c", str(scratch)]
+        builder = ["-m", "onnxruntime_genai.models.builder"]
+        _export(self._key(), [*builder, *options, "--extra_options", "hf_token=false"])
 
 
 @dataclass(frozen=True)
@@ -112,6 +121,17 @@ class Derived(Source):
 
     def _fill(self, folder: Path, scratch: Path) -> None:
         self.make(folder / "model.onnx")
+
+
+def _export(name: str, arguments: list[str]) -> None:
+    python = os.environ.get("TENSORBUS_EXPORT_PYTHON") or sys.executable
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+    # -P, or this folder's modules would shadow those that torch imports.
+    _call(
+        [python, "-P", *arguments],
+        f"cannot export {name}, which needs `pip install -e '.[export]'`, "
+        "or TENSORBUS_EXPORT_PYTHON naming an interpreter that has those packages",
+    )
 
 
 def _call(command: list[str], failure: str) -> None:
