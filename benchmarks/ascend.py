@@ -1,7 +1,7 @@
-"""The targets of `ascend_sim`: ``python -m benchmarks.ascend [models | costs]``.
+"""The targets of `ascend_sim`: ``python -m benchmarks.ascend [models | costs | fit]``.
 
 `models` runs real models on the simulator and on `cpu`, for their error and the process's CPU time.
-`costs` sets the cost model's estimates beside published throughputs.
+`costs` sets the cost model's estimates beside published throughputs, and `fit` fits its constants.
 The exit status is 1 if a target is missed.
 """
 
@@ -12,77 +12,15 @@ import sys
 import time
 import warnings
 from collections.abc import Iterator
-from typing import NamedTuple
-from unittest import mock
 
 import tensorbus
-from benchmarks.ascend_networks import network
+from benchmarks.ascend_costs import costs, fit
 from benchmarks.models import CASES, Tensors, answer_error
 from tensorbus.plugin import Task, hookimpl
 from tensorbus_ascend_sim._davinci.products import product_of
 from tensorbus_ascend_sim._executor.known_subgraph import KnownNodeTask
 
-MOST_ERROR, MOST_SLOWDOWN, LEAST_IN_CUBE, MOST_COST_FACTOR = 1e-2, 3, 0.95, 2
-
-
-class Published(NamedTuple):
-    """Images a second on one chip, from the READMEs under ACL_PyTorch in Ascend/ModelZoo-PyTorch."""
-
-    network: str
-    soc: str
-    batch: int
-    throughput: int
-
-    @property
-    def fitted(self) -> bool:
-        """The model's two free constants are fitted to one chip's rows, and predict the other chips'."""
-        return self.soc == "Ascend310P3"
-
-
-PUBLISHED = (
-    Published("ResNet-18", "Ascend310P3", 1, 2865),
-    Published("ResNet-18", "Ascend310P3", 16, 9706),
-    Published("ResNet-18", "Ascend310", 1, 788),
-    Published("ResNet-18", "Ascend310", 16, 1510),
-    Published("ResNet-50", "Ascend310P3", 64, 4250),
-    Published("ResNet-50 int8", "Ascend310P3", 1, 4089),
-    Published("ResNet-50 int8", "Ascend310P3", 64, 12141),
-    Published("ResNet-101", "Ascend310P3", 1, 972),
-    Published("ResNet-101", "Ascend310P3", 16, 2454),
-    Published("ResNet-101", "Ascend310", 1, 248),
-    Published("ResNet-101", "Ascend310", 16, 401),
-    Published("VGG-16", "Ascend310P3", 1, 466),
-    Published("VGG-16", "Ascend310P3", 16, 1425),
-    Published("VGG-16", "Ascend310", 1, 115),
-    Published("VGG-16", "Ascend310", 16, 260),
-    Published("VGG-16", "Ascend310B1", 1, 109),
-    Published("VGG-16", "Ascend310B1", 16, 244),
-    Published("MobileNetV2", "Ascend310P3", 4, 7072),
-    Published("MobileNetV2", "Ascend310B1", 4, 1488),
-)
-
-
-def estimated_throughput(row: Published) -> float:
-    """Estimates need no weights and no kernels, so the step that loads those is left out."""
-    with (
-        mock.patch.object(KnownNodeTask, "init_davinci_model"),
-        tensorbus.load(
-            network(row.network, row.batch), "ascend_sim", {"ascend_sim": {"soc": row.soc}}
-        ) as model,
-    ):
-        return row.batch / sum(step.estimate.seconds for step in model.steps)
-
-
-def costs() -> bool:
-    print("| Network | Chip | Batch | Published | Estimated | Ratio |\n| --- | --- | --: | --: | --: | --: |")
-    met = True
-    for row in PUBLISHED:
-        estimated = estimated_throughput(row)
-        ratio = estimated / row.throughput
-        met &= 1 / MOST_COST_FACTOR <= ratio <= MOST_COST_FACTOR
-        name = f"{row.network} (fitted)" if row.fitted else row.network
-        print(f"| {name} | {row.soc} | {row.batch} | {row.throughput} | {estimated:.0f} | {ratio:.2f} |")
-    return met
+MOST_ERROR, MOST_SLOWDOWN, LEAST_IN_CUBE = 1e-2, 3, 0.95
 
 
 class Multiplications:
@@ -150,8 +88,13 @@ def models(rounds: int = 10) -> bool:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("suite", nargs="?", choices=["models", "costs"], help="both by default")
+    parser.add_argument(
+        "suite", nargs="?", choices=["models", "costs", "fit"], help="the first two by default"
+    )
     chosen = parser.parse_args().suite
+    if chosen == "fit":
+        print(fit())
+        return 0
     results = [suite() for suite in (models, costs) if chosen in (None, suite.__name__)]
     return int(not all(results))
 

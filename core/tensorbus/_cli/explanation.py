@@ -13,7 +13,9 @@ from tensorbus._graph import format_shape
 from tensorbus._model import MemoryUse
 from tensorbus._placement import StageRecord
 from tensorbus._tensors import TensorSpec
+from tensorbus._tools.estimates import estimates_by_device, spread_notes
 from tensorbus._tools.explain import Explanation, NodeGroup, tally
+from tensorbus._tools.figures import format_figure
 from tensorbus.errors import name_list
 
 _MOST_TENSORS = 8
@@ -114,6 +116,12 @@ def explanation_parts(explanation: Explanation, in_full: bool) -> Iterator[Rende
         yield text("Estimated cycles", "bold")
         yield table(("device", "step", "cycles", "bound by", "nodes"), first(steps, _MOST_ROWS))
         yield from rest(steps, _MOST_ROWS, "step")
+
+    if totals := estimates_by_device(model.steps):
+        times = (f"{format_figure('time', total.seconds)} on {device}" for device, total in totals.items())
+        yield ""
+        yield text(f"Estimated time: {', '.join(times)}", "bold")
+        yield from (text(note, "dim") for note in spread_notes(model.steps))
 
     if in_full:
         yield ""

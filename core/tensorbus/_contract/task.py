@@ -27,12 +27,17 @@ class Refusal(TensorbusError):
 
 @dataclass(frozen=True)
 class Estimate:
-    """What a simulator expects a step to cost on the real chip, and what `bound`s the time."""
+    """What a simulator expects a step to cost on the real chip, and what `bound`s the time.
+
+    `spread` is the mean and the worst factor by which its times for whole models were off on that chip, if
+    that has been measured.
+    """
 
     seconds: float | None = None
     cycles: int | None = None
     memory_bytes: int | None = None
     bound: str = ""
+    spread: tuple[float, float] | None = None
 
 
 @dataclass(frozen=True, eq=False)

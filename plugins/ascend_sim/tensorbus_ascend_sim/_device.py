@@ -25,7 +25,7 @@ from tensorbus_ascend_sim._executor.known_subgraph import KnownNodeTask
 from tensorbus_ascend_sim._executor.unknown_node import CustomNodeTask, NodeTask
 from tensorbus_ascend_sim._hardware.aicpu import AiCpu
 from tensorbus_ascend_sim._hardware.chips import Chip, find_chip
-from tensorbus_ascend_sim._offline.twin_node import TwinNodeTask
+from tensorbus_ascend_sim._offline.machine_code import MachineCodeTask, TwinNodeTask
 from tensorbus_ascend_sim._offline.vendor import MACHINE_CODE
 from tensorbus_ascend_sim._om.description import padded
 from tensorbus_ascend_sim._options import AscendOptions
@@ -95,8 +95,8 @@ class AscendDevice(Device):
         if subgraph.known:
             return KnownNodeTask.load(subgraph, hybrid)
         (node,) = subgraph.nodes
-        if op_name(node) == MACHINE_CODE and hybrid.options.twin is not None:
-            return TwinNodeTask(subgraph, hybrid)
+        if op_name(node) == MACHINE_CODE:
+            return (MachineCodeTask if hybrid.options.twin is None else TwinNodeTask)(subgraph, hybrid)
         return (CustomNodeTask if assign(node, hybrid).is_custom else NodeTask)(subgraph, hybrid)
 
     def tolerance(self, options: AscendOptions) -> Tolerance:

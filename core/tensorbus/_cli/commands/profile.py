@@ -38,11 +38,13 @@ def profile(
     """
     from tensorbus._cli.terminal import show
     from tensorbus._observers import Meter
+    from tensorbus._tools.estimates import spread_notes
     from tensorbus._tools.profile import profile as measure
 
     with open_workload(**{**flags, "profile": trace or flags["profile"]}) as workload:
         workload.runtime.register(meter := Meter())
         found = measure(workload, meter.node_work, runs)
+        notes = list(spread_notes(workload.model.steps))
     if csv_file:
         headers = ("node", "operator", "device", "measured_seconds", "estimated_seconds")
         write_csv(csv_file, headers, [(s.name, s.op, s.device, s.measured, s.estimated) for s in found.steps])
@@ -52,11 +54,11 @@ def profile(
             {"runs": runs, "seconds": found.seconds} | {k: list(map(vars, v)) for k, v in groups.items()}
         )
     else:
-        show(*_view(found, None if in_full else _MOST_ROWS))
+        show(*_view(found, notes, None if in_full else _MOST_ROWS))
     write_report_of(workload.settings)
 
 
-def _view(found: TimeProfile, limit: int | None) -> Iterator[RenderableType]:
+def _view(found: TimeProfile, notes: list[str], limit: int | None) -> Iterator[RenderableType]:
     from tensorbus._cli.terminal import table, text
     from tensorbus._tools.figures import format_figure
     from tensorbus._tools.profile import slowest_first
@@ -71,6 +73,7 @@ def _view(found: TimeProfile, limit: int | None) -> Iterator[RenderableType]:
     yield text(f"One run took {format_figure('time', found.seconds)}, the median of {found.runs:,}", "bold")
     yield ""
     yield table(["device", *columns], [(each.device, *times(each)) for each in found.by("device")])
+    yield from (text(note, "dim") for note in notes)
     yield ""
     yield table(
         ["operator", "device", *columns], [(e.op, e.device, *times(e)) for e in found.by("op")[:limit]]

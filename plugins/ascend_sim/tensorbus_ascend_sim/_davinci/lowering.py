@@ -141,6 +141,7 @@ class _Lowering:
             and len(group) < _LONGEST_CHAIN
             and len(last.outputs) == len(node.outputs) == 1
             and not self._is_view(last)
+            and op_name(last) != "Concat"  # it only copies, and passes through no vector unit
             and not self._subgraph.escapes(result)
             and len(self._subgraph.consumers(result)) == 1
             and dtype_of(result) == dtype_of(node.outputs[0])

@@ -23,10 +23,11 @@ from tensorbus.plugin import (
     plan_memory,
 )
 from tensorbus_ascend_sim._davinci.context import ModelContext
-from tensorbus_ascend_sim._davinci.cost import estimate, task_work
+from tensorbus_ascend_sim._davinci.cost import estimate
 from tensorbus_ascend_sim._davinci.kernels import CustomKernel, Kernel
 from tensorbus_ascend_sim._davinci.tasks import OFFSET_ALIGNMENT, HeldTensor, KernelTask, Storage, TaskList
 from tensorbus_ascend_sim._davinci.units import dtype_of
+from tensorbus_ascend_sim._davinci.work import Work, work_of
 from tensorbus_ascend_sim._om.description import padded
 
 _View: TypeAlias = tuple[tuple[int, ...], DType, int, int]
@@ -63,13 +64,13 @@ class DavinciPlan(Plan):
 
     @functools.cached_property
     def steps(self) -> Sequence[Step]:  # type: ignore[override]
-        chip, weights = self._context.chip, self._task_list.weight_size
         return [
-            Step.of(
-                task.label, task.nodes, estimate(task_work(task, self._binding, weights), chip), task.unit
-            )
-            for task in self._task_list.tasks
+            Step.of(task.label, task.nodes, estimate(work, self._context.chip), task.unit)
+            for task, work in zip(self._task_list.tasks, self.work(), strict=True)
         ]
+
+    def work(self) -> list[Work]:
+        return work_of(self._task_list, self._binding)
 
     @functools.cached_property
     def memory_map(self) -> Sequence[MemoryRegion]:  # type: ignore[override]

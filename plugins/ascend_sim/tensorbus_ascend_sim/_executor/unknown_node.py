@@ -9,14 +9,17 @@ from typing import Any
 import numpy as np
 
 from tensorbus.plugin import Array, Binding, Launch, Node, Plan, Step, Subgraph, Task, op_name
-from tensorbus_ascend_sim._davinci.cost import Work, estimate
+from tensorbus_ascend_sim._davinci.cost import estimate
 from tensorbus_ascend_sim._davinci.overflow import limited
 from tensorbus_ascend_sim._davinci.units import FLOAT16, FLOAT32, RESHAPES, assign
+from tensorbus_ascend_sim._davinci.work import Work
 from tensorbus_ascend_sim._executor.hybrid_model import HybridModel
 
 
 class NodeTask(Task):
     """An unknown node on the AI Core or the AI CPU. Its outputs are allocated once it has sized them."""
+
+    workspace_bytes = 0
 
     def __init__(self, subgraph: Subgraph, hybrid: HybridModel) -> None:
         self.subgraph = subgraph
@@ -31,6 +34,14 @@ class NodeTask(Task):
     def compute(self, arrays: Sequence[Array], binding: Binding) -> Sequence[Array]:
         """The subgraph's outputs, from its inputs and then its parameters."""
         return self._function(*arrays)
+
+    def step(self, binding: Binding) -> Step:
+        read, written = (
+            sum(found.nbytes for found in map(binding.info, values) if found.is_static)
+            for values in (self.subgraph.inputs, self.subgraph.outputs)
+        )
+        work = Work(self.assigned.unit, read, written, border=read, computed=max(read, written))
+        return Step.of(self.node.op_type, [self.node], estimate(work, self.hybrid.chip), work.unit)
 
     def bind(self, binding: Binding) -> Plan:
         self.hybrid.check_shapes(binding)
@@ -61,18 +72,11 @@ class CustomNodeTask(NodeTask):
 
 class _NodePlan(Plan):
     def __init__(self, task: NodeTask, binding: Binding) -> None:
-        subgraph, unit = task.subgraph, task.assigned.unit
         self._task = task
         self._binding = binding
-        self._parameters = [binding.value(value) for value in subgraph.parameters]
-        read, written = (
-            sum(found.nbytes for found in map(binding.info, values) if found.is_static)
-            for values in (subgraph.inputs, subgraph.outputs)
-        )
-        cost = estimate(
-            Work(unit, read, written, read + written, computed=max(read, written)), task.hybrid.chip
-        )
-        self.steps = [Step.of(task.node.op_type, [task.node], cost, unit)]
+        self._parameters = [binding.value(value) for value in task.subgraph.parameters]
+        self.workspace_bytes = task.workspace_bytes
+        self.steps = [task.step(binding)]
 
     def launch(self, inputs: Sequence[Any], launch: Launch) -> Sequence[Any]:
         task, memory, start = self._task, self._task.hybrid.memory, time.perf_counter_ns()

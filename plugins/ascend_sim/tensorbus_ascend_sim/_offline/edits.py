@@ -75,7 +75,7 @@ def take_half(graph: ir.Graph, names: Sequence[str]) -> None:
 def insert_aipp(graph: ir.Graph, name: str, aipp: Aipp, source_shape: Dims) -> None:
     """Make an input a picture's bytes, under the same name."""
     value = _inputs(graph)[name]
-    given = {key: item for key, item in dataclasses.asdict(aipp).items() if item != []}
+    given = {key: item for key, item in dataclasses.asdict(aipp).items() if item not in ([], ())}
     domain, op_type = AIPP.split(".")
     label = _unused_name(graph, f"{name}_aipp")
     result = ir.Value(

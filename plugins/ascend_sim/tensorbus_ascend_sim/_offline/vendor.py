@@ -9,12 +9,14 @@ import numpy as np
 import onnx_ir as ir
 
 from tensorbus.plugin import ModelGraph, Node, Operator, Symbol, TensorInfo, attributes, info
+from tensorbus_ascend_sim._hardware.chips import chips
 from tensorbus_ascend_sim._om.description import ModelDescription, TensorDescription
 from tensorbus_ascend_sim._om.file import DEVICE
 from tensorbus_ascend_sim._om.gears import DYNAMIC, UNKNOWN_RANK, Dims, dims_of
 from tensorbus_ascend_sim._status import AscendError, Status
 
 _DOMAIN, _TYPE = "ascend", "MachineCode"
+_MOST_BYTES = 2**62  # a damaged file may give any size, and an attribute holds an int64
 MACHINE_CODE = f"{_DOMAIN}.{_TYPE}"
 
 
@@ -31,6 +33,10 @@ def vendor_graph(description: ModelDescription) -> ModelGraph:
     outputs = [_value(tensor) for tensor in description.outputs]
     given: dict[str, Any] = {
         "model": description.name,
+        "soc": description.soc,
+        "sizes": [
+            min(max(size, 0), _MOST_BYTES) for size in (description.memory_size, description.weight_size)
+        ],
         "dtypes": [int(ir.DataType.from_numpy(tensor.dtype)) for tensor in description.outputs],
         "shapes": [" ".join(map(str, _output_shape(tensor, description))) for tensor in description.outputs],
     }
@@ -40,16 +46,19 @@ def vendor_graph(description: ModelDescription) -> ModelGraph:
         else []
     )
     graph = ir.Graph(inputs, outputs, nodes=nodes, opset_imports={"": 21, _DOMAIN: 1}, name=description.name)
-    return ModelGraph(ir.Model(graph, ir_version=10), devices=(DEVICE,))
+    options = {DEVICE: {"soc": description.soc}} if description.soc in chips() else {}
+    return ModelGraph(ir.Model(graph, ir_version=10), devices=(DEVICE,), options=options)
 
 
 def describe_node(node: Node) -> ModelDescription:
-    """The inputs and outputs that `vendor_graph` gave its node."""
+    """What `vendor_graph` told its node of the model."""
     inputs, outputs = (
         tuple(tensor_description(value.name or "", info(value)) for value in values if value is not None)
         for values in (node.inputs, node.outputs)
     )
-    return ModelDescription(attributes(node)["model"], inputs, outputs)
+    given = attributes(node)
+    memory_size, weight_size = given["sizes"]
+    return ModelDescription(given["model"], inputs, outputs, None, memory_size, weight_size, soc=given["soc"])
 
 
 def tensor_description(name: str, found: TensorInfo) -> TensorDescription:
@@ -66,7 +75,7 @@ def _value(tensor: TensorDescription) -> ir.Value:
     return ir.Value(name=tensor.name, type=ir.TensorType(ir.DataType.from_numpy(tensor.dtype)), shape=shape)
 
 
-def _infer(*_: object, model: str, dtypes: Sequence[int], shapes: Sequence[str]) -> list[TensorInfo]:
+def _infer(*_: object, dtypes: Sequence[int], shapes: Sequence[str], **__: Any) -> list[TensorInfo]:
     infos = []
     for dtype, shape in zip(dtypes, shapes, strict=True):
         dims = tuple(map(int, shape.split()))

@@ -1,18 +1,39 @@
-"""The executor of a vendor's machine code that has a twin."""
+"""The executors of a vendor's machine code, without a twin and with one."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 
-from tensorbus.plugin import Array, Binding, Node, Runtime
+import numpy as np
+
+from tensorbus.plugin import Array, Binding, Node, Runtime, Step
 from tensorbus_ascend_sim._executor.unknown_node import CustomNodeTask
 from tensorbus_ascend_sim._offline.model import load_twin
 from tensorbus_ascend_sim._offline.twins import Twin
-from tensorbus_ascend_sim._offline.vendor import describe_node
+from tensorbus_ascend_sim._offline.vendor import cannot_simulate, describe_node
 from tensorbus_ascend_sim._om.file import DEVICE
 
 
-class TwinNodeTask(CustomNodeTask):
+class MachineCodeTask(CustomNodeTask):
+    """Takes the memory that a vendor's file asks for. It cannot run, and nothing in it tells a time."""
+
+    def prepare(self) -> None:
+        self._described = describe_node(self.node)
+        self.workspace_bytes = self._described.memory_size
+        if self._described.weight_size:
+            self.hybrid.session.allocate(np.dtype(np.uint8), (self._described.weight_size,))
+
+    def compute(self, arrays: Sequence[Array], binding: Binding) -> Sequence[Array]:
+        raise cannot_simulate(self._described.name)
+
+    def step(self, binding: Binding) -> Step:
+        return Step.of(self.node.op_type, [self.node])
+
+    def kernel(self, node: Node) -> str | None:
+        return f"machine code for {self._described.soc or 'an unnamed chip'}"
+
+
+class TwinNodeTask(MachineCodeTask):
     """A vendor's machine code, for which the option `twin` names an ONNX model."""
 
     def prepare(self) -> None:
