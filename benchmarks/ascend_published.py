@@ -3,9 +3,9 @@
 Of each network's table these are the batches 1, 8 and 32 on a 310P3 and 1 and 8 on a 310B1, or else the
 few that it lists. Some of the first networks also have other batches and chips.
 
-The cost model is fitted to some networks and judged on the others, whole networks at a time. The first
-eight shaped an earlier model, so they are fitted. The other convolutional networks alternate in the order
-of their names, and so do the other transformers.
+The cost model is fitted to some networks and judged on the others, whole networks at a time. A network is
+unfitted only while its errors have shaped neither the model nor its constants. To mend what those errors
+show, move all of them to FITTED, and list new networks here before working out any estimate for them.
 """
 
 from __future__ import annotations
@@ -60,9 +60,6 @@ FITTED = (
     *_rows("ERNIE 3.0 base, 128 tokens", {1: 517, 8: 1313, 32: 1097}),
     *_rows("TinyBERT, 64 tokens", {1: 1325, 8: 5872, 32: 10523}),
     *_rows("ViT-S/16", {1: 435, 8: 1013, 32: 778}),
-)
-
-UNFITTED = (
     *_rows("EfficientNet-B0", {1: 1245, 8: 2489, 32: 2416}, aipp=True),
     *_rows("EfficientNet-B0", {1: 582, 8: 738}, "Ascend310B1", aipp=True),
     *_rows("MnasNet", {1: 3382, 8: 9910, 32: 9632}),
@@ -80,4 +77,17 @@ UNFITTED = (
     *_rows("ViT-B/8", {1: 76, 8: 98}),
     *_rows("ViT-B/16", {1: 342, 16: 661}),
     *_rows("ViT-B/32", {1: 432, 64: 1680}),
+)
+
+UNFITTED = (
+    *_rows("EfficientNet-B1", {1: 838, 8: 1410, 32: 1305}),
+    *_rows("EfficientNet-B3", {1: 482, 8: 695, 32: 723}),
+    *_rows("MobileNetV3-large", {1: 2249, 8: 6991, 32: 5240}, aipp=True),
+    *_rows("ResNeXt-50", {1: 1490, 8: 3560, 32: 3749}, aipp=True),
+    *_rows("Xception", {1: 799, 8: 1492, 32: 1424}),
+    *_rows("BERT-base with its word head, 384 tokens", {1: 175, 8: 254, 32: 246}),
+    *_rows("ERNIE 1.0 large with its word head, 128 tokens", {1: 165, 8: 343, 32: 328}),
+    *_rows("Swin-B, 384 pixels", {1: 104, 8: 132, 32: 129}),
+    *_rows("ViT-B/16, 384 pixels", {1: 109, 8: 151}),
+    *_rows("ViT-B/32, 384 pixels", {1: 267, 32: 597}),
 )

@@ -27,8 +27,8 @@ class Network:
         self._channels[value] = shape[0]
         return value
 
-    def image(self) -> ir.Value:
-        return self.input("x", ir.DataType.FLOAT, 3, 224, 224)
+    def image(self, side: int = 224) -> ir.Value:
+        return self.input("x", ir.DataType.FLOAT, 3, side, side)
 
     def channels(self, x: ir.Value) -> int:
         return self._channels[x]

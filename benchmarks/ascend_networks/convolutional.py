@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import partial, reduce
 
 from onnx_ir import Value
 
@@ -146,19 +146,54 @@ def _mobilenet_v1(net: Network) -> Value:
     return _classify(net, x)
 
 
-def _inverted_residuals(net: Network, stages: str, efficient: bool = False) -> Value:
+def _inverted_residuals(net: Network, stages: str, efficient: bool = False, side: int = 224) -> Value:
     """Each stage is its expansion, window, width, depth and stride. `efficient` adds Swish and gates."""
     activate = _swish if efficient else _relu
-    x = activate(net, net.conv(net.image(), 32, 3, 2))
-    for stage in stages.split(","):
-        expansion, window, width, depth, stride = map(int, stage.split())
+    table = [[*map(int, stage.split())] for stage in stages.split(",")]
+    x = activate(net, net.conv(net.image(side), 16 + table[0][2], 3, 2))
+    for expansion, window, width, depth, stride in table:
         for block in range(depth):
             inner = expansion * net.channels(x)
             y = activate(net, net.conv(x, inner, 1)) if expansion > 1 else x
             y = activate(net, net.conv(y, inner, window, 1 if block else stride, inner))
             y = net.conv(_excite(net, y, net.channels(x) // 4, _swish) if efficient else y, width, 1)
             x = net.op("Add", y, x) if block else y
-    return _classify(net, activate(net, net.conv(x, 1280, 1)))
+    return _classify(net, activate(net, net.conv(x, 4 * net.channels(x), 1)))
+
+
+def _mobilenet_v3(net: Network) -> Value:
+    def hard_swish(net: Network, x: Value) -> Value:
+        return net.op("Mul", x, net.op("HardSigmoid", x))
+
+    # The window, the inner width, the width, the stride, and the width of the excitation.
+    blocks = (
+        "3 16 16 1 0, 3 64 24 2 0, 3 72 24 1 0, 5 72 40 2 24, 5 120 40 1 32, 5 120 40 1 32, 3 240 80 2 0, "
+        "3 200 80 1 0, 3 184 80 1 0, 3 184 80 1 0, 3 480 112 1 120, 3 672 112 1 168, 5 672 160 2 168, "
+        "5 960 160 1 240, 5 960 160 1 240"
+    )
+    x = hard_swish(net, net.conv(net.image(), 16, 3, 2))
+    for index, block in enumerate(blocks.split(",")):
+        window, inner, width, stride, squeezed = map(int, block.split())
+        activate = _relu if index < 6 else hard_swish
+        y = activate(net, net.conv(x, inner, 1)) if index else x
+        y = activate(net, net.conv(y, inner, window, stride, inner))
+        y = net.conv(_excite(net, y, squeezed) if squeezed else y, width, 1)
+        x = net.op("Add", y, x) if stride == 1 and width == net.channels(x) else y
+    x = net.op("GlobalAveragePool", hard_swish(net, net.conv(x, 960, 1)))
+    return net.dense(net.op("Flatten", hard_swish(net, net.conv(x, 1280, 1))), 1280, CLASSES)
+
+
+def _xception(net: Network) -> Value:
+    def separable(x: Value, width: int) -> Value:
+        return net.conv(net.conv(_relu(net, x), net.channels(x), 3, 1, net.channels(x)), width, 1)
+
+    x = net.conv(net.conv_relu(net.image(299), 32, 3, 2, pad=0), 64, 3, pad=0)
+    for widths in ((128, 128), (256, 256), (728, 728), *[(728, 728, 728)] * 8, (728, 1024)):
+        y = reduce(separable, widths, x)
+        if len(widths) == 2:
+            x, y = net.conv(x, widths[-1], 1, 2), net.max_pool(y, pad=1)
+        x = net.op("Add", y, x)
+    return _classify(net, _relu(net, reduce(separable, (1536, 2048), x)))
 
 
 def _shufflenet(net: Network) -> Value:
@@ -184,6 +219,18 @@ CONVOLUTIONAL: dict[str, Callable[[Network], Value]] = {
         stages="1 3 16 1 1, 6 3 24 2 2, 6 5 40 2 2, 6 3 80 3 2, 6 5 112 3 1, 6 5 192 4 2, 6 3 320 1 1",
         efficient=True,
     ),
+    "EfficientNet-B1": partial(
+        _inverted_residuals,
+        stages="1 3 16 2 1, 6 3 24 3 2, 6 5 40 3 2, 6 3 80 4 2, 6 5 112 4 1, 6 5 192 5 2, 6 3 320 2 1",
+        efficient=True,
+        side=240,
+    ),
+    "EfficientNet-B3": partial(
+        _inverted_residuals,
+        stages="1 3 24 2 1, 6 3 32 3 2, 6 5 48 3 2, 6 3 96 5 2, 6 5 136 5 1, 6 5 232 6 2, 6 3 384 2 1",
+        efficient=True,
+        side=300,
+    ),
     "GoogLeNet": _googlenet,
     "MnasNet": partial(
         _inverted_residuals,
@@ -194,6 +241,7 @@ CONVOLUTIONAL: dict[str, Callable[[Network], Value]] = {
         _inverted_residuals,
         stages="1 3 16 1 1, 6 3 24 2 2, 6 3 32 3 2, 6 3 64 4 2, 6 3 96 3 1, 6 3 160 3 2, 6 3 320 1 1",
     ),
+    "MobileNetV3-large": _mobilenet_v3,
     "RegNetX-1.6GF": partial(_regnet, stages=((72, 2), (168, 4), (408, 10), (912, 2))),
     "RegNetY-1.6GF": partial(_regnet, stages=((48, 2), (120, 6), (336, 17), (888, 2)), excited=True),
     "ResNet-18": partial(_resnet, depths=(2, 2, 2, 2), inner=0),
@@ -201,6 +249,7 @@ CONVOLUTIONAL: dict[str, Callable[[Network], Value]] = {
     "ResNet-50": partial(_resnet, depths=(3, 4, 6, 3)),
     "ResNet-101": partial(_resnet, depths=(3, 4, 23, 3)),
     "ResNet-152": partial(_resnet, depths=(3, 8, 36, 3)),
+    "ResNeXt-50": partial(_resnet, depths=(3, 4, 6, 3), inner=128, groups=32),
     "ResNeXt-101": partial(_resnet, depths=(3, 4, 23, 3), inner=256, groups=32),
     "SE-ResNet-50": partial(_resnet, depths=(3, 4, 6, 3), excited=True),
     "ShuffleNetV2": _shufflenet,
@@ -209,4 +258,5 @@ CONVOLUTIONAL: dict[str, Callable[[Network], Value]] = {
     "VGG-19": partial(_vgg, deep=4),
     "Wide ResNet-50": partial(_resnet, depths=(3, 4, 6, 3), inner=128),
     "Wide ResNet-101": partial(_resnet, depths=(3, 4, 23, 3), inner=128),
+    "Xception": _xception,
 }
