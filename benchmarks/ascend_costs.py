@@ -20,7 +20,7 @@ from tensorbus_ascend_sim._hardware.chips import find_chip
 MOST_MEAN_FACTOR, MOST_FACTOR = 1.2, 1.5
 
 # Where the fit starts, and is drawn back to where the rows say little.
-_FIRST_GUESS = cost.FittedConstants(30, 3, 1.2, 1, 1, 0.2, 8, 2, 2)
+_FIRST_GUESS = cost.FittedConstants(30, 3, 1.2, 1, 1, 0.2, 8, 8, 2, 2)
 _PULL = 0.1
 _OUTLIER = 0.2  # an error in the logarithm beyond this counts linearly, since some recipes were tuned by hand
 
@@ -63,7 +63,7 @@ def costs() -> bool:
     return mean <= MOST_MEAN_FACTOR and worst <= MOST_FACTOR
 
 
-def fit(rounds: int = 15) -> cost.FittedConstants:
+def fit(rounds: int = 12) -> cost.FittedConstants:
     """Robust least squares on the logarithms of the fitted rows, by damped Gauss-Newton steps."""
     tasks = {row: works(row) for row in FITTED}
 

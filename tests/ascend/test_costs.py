@@ -2,14 +2,28 @@
 
 import numpy as np
 import pytest
+from click.testing import CliRunner
 
-from benchmarks.ascend import PUBLISHED, estimated_throughput
-from tests.ascend.support import graph, load
+from benchmarks.ascend_costs import ratio, spread, works
+from benchmarks.ascend_published import FITTED, UNFITTED
+from tensorbus._cli import main
+from tensorbus_ascend_sim import build_om
+from tensorbus_ascend_sim._davinci.cost import SPREAD
+from tests.ascend.support import dense, graph, load
 
 
-@pytest.mark.parametrize("row", [row for row in PUBLISHED if not row.fitted], ids=lambda row: str(row[:3]))
-def test_estimates_are_near_the_rows_that_they_were_not_fitted_to(row):
-    assert 0.5 < estimated_throughput(row) / row.throughput < 2
+def test_the_spread_that_users_are_told_is_that_of_the_unfitted_rows():
+    assert not {row.network for row in FITTED} & {row.network for row in UNFITTED}
+    assert spread([ratio(row, works(row)) for row in UNFITTED]) == pytest.approx(SPREAD, rel=0.05)
+
+
+@pytest.mark.parametrize("command", ["explain", "profile"])
+@pytest.mark.parametrize(
+    ("soc", "note"), [("Ascend310P3", "a factor of 1.2 on average"), ("Ascend910B3", "has not been measured")]
+)
+def test_an_estimate_comes_with_its_spread(tmp_path, command, soc, note):
+    result = CliRunner().invoke(main, [command, str(build_om(dense(), tmp_path / "model", soc_version=soc))])
+    assert note in " ".join(result.stdout.split()), result.output
 
 
 def product(rows, depth, columns):

@@ -1,10 +1,14 @@
 """The model manager's offline cases, vendors' files, and twins."""
 
+import json
+
 import numpy as np
 import onnx
 import pytest
+from click.testing import CliRunner
 
 import tensorbus
+from tensorbus._cli import main
 from tensorbus_ascend_sim import AscendError, Status, read_om
 from tensorbus_ascend_sim._offline.model import load_offline
 from tensorbus_ascend_sim._offline.twins import Twins
@@ -158,3 +162,11 @@ def test_twins_come_from_a_config(runtime, vendor_file, tmp_path):
     with pytest.raises(AscendError) as raised:
         load_offline(runtime, "/opt/other/missing.om", twins=twins)
     assert raised.value.code == Status.ACL_ERROR_GE_EXEC_MODEL_PATH_INVALID
+
+
+def test_explain_gives_the_files_own_chip_and_sizes_and_no_estimate(tmp_path):
+    (path := tmp_path / "adder.om").write_bytes(adder())
+    found = json.loads(CliRunner().invoke(main, ["explain", str(path), "--json"]).stdout)
+    memory = found["memory"]["ascend_sim"]
+    assert (memory["weights"], memory["workspace"], memory["capacity"]) == (512, 4096, 8 << 30)
+    assert (found["placement"][0]["kernel"], found["steps"]) == ("machine code for Ascend310", [])

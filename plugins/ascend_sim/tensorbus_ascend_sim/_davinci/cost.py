@@ -27,25 +27,26 @@ class FittedConstants(NamedTuple):
         l2_share: half of a task's reads miss L2 when its tensors take this share of it.
         write_share: how much of a write that misses L2 holds the task up.
         serial_share: how much of the other pipes' time does not hide behind the slowest.
-        normalising_passes, rearranging_passes, ragged_passes: the vector unit's passes over such bytes.
+        transcendental_passes and the rest: the vector unit's passes over those bytes of a `Work`.
     """
 
-    run_microseconds: float = 75.1
-    launch_microseconds: float = 2.82
-    cube_slowdown: float = 1.1
-    l2_share: float = 0.259
-    write_share: float = 0.193
-    serial_share: float = 0.171
-    normalising_passes: float = 32.9
-    rearranging_passes: float = 7.25
-    ragged_passes: float = 61.6
+    run_microseconds: float = 72.1
+    launch_microseconds: float = 2.92
+    cube_slowdown: float = 1.03
+    l2_share: float = 0.311
+    write_share: float = 0.203
+    serial_share: float = 0.2
+    transcendental_passes: float = 33.6
+    normalising_passes: float = 21.1
+    rearranging_passes: float = 14.7
+    ragged_passes: float = 44.7
 
 
 FITTED = FittedConstants()
 
-SPREAD = (1.2, 1.5)
-"""The mean and the worst factor by which networks that were not fitted to are off, on the chips below."""
-_CHECKED_CHIPS = ("Ascend310P3", "Ascend310B1")
+SPREAD = (1.2, 2.0)
+"""The mean and the worst factor by which the unfitted rows are off. All are float16 on one chip."""
+_CHECKED_CHIP = "Ascend310P3"
 
 # Assumed: nothing is published for the AI CPU.
 _AICPU_LAUNCH_SECONDS = 20e-6
@@ -63,7 +64,7 @@ def estimate(work: Work, chip: Chip, fitted: FittedConstants = FITTED) -> Estima
     times = {"memory": _memory_traffic(work, chip, fitted) / (chip.memory_gb_per_s * 1e9)}
     launch = work.starts_run * fitted.run_microseconds * 1e-6
     if work.unit == "aicpu":
-        elements = (work.computed + work.normalised + work.rearranged) / 4
+        elements = (work.computed + work.transcendental + work.normalised + work.rearranged) / 4
         operations = elements + (work.product.multiplications if work.product else 0)
         launch += _AICPU_LAUNCH_SECONDS
         times["aicpu"] = operations / _AICPU_OPERATIONS_PER_SECOND / chip.ai_cpus
@@ -77,15 +78,15 @@ def estimate(work: Work, chip: Chip, fitted: FittedConstants = FITTED) -> Estima
         round(seconds * hertz),
         work.read + work.weights + work.written,
         bound if times[bound] > launch else "launch",
-        SPREAD if chip.name in _CHECKED_CHIPS and work.unit != "aicpu" else None,
+        SPREAD if chip.name == _CHECKED_CHIP and work.unit != "aicpu" and not work.is_int8 else None,
     )
 
 
 def accuracy_note(chip: Chip) -> str:
-    if chip.name not in _CHECKED_CHIPS:
+    if chip.name != _CHECKED_CHIP:
         return "Their accuracy on this chip is not known."
     mean, worst = SPREAD
-    return f"On published networks they are off by a factor of {mean} on average, and {worst} at worst."
+    return f"In float16 they have been off by a factor of {mean:g} on average, and {worst:g} at worst."
 
 
 def _memory_traffic(work: Work, chip: Chip, fitted: FittedConstants) -> float:
@@ -103,6 +104,7 @@ def _core_cycles(work: Work, chip: Chip, fitted: FittedConstants) -> dict[str, f
     cores = chip.ai_cores if work.product else max(chip.vector_cores, chip.ai_cores)
     passed = (
         work.computed
+        + work.transcendental * fitted.transcendental_passes
         + work.normalised * fitted.normalising_passes
         + work.rearranged * fitted.rearranging_passes
         + work.ragged * fitted.ragged_passes

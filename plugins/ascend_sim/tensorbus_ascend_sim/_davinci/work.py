@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
 
@@ -14,7 +14,22 @@ from tensorbus_ascend_sim._davinci.units import ARITHMETIC, ELEMENTWISE, MOVES, 
 from tensorbus_ascend_sim._hardware.aipp import AIPP
 
 _PICTURE_CHANNELS = 4  # to which AIPP pads a pixel for the cube, in place of 16
-_PASSES = {"BatchNormalization": 2, **dict.fromkeys(ELEMENTWISE - ARITHMETIC - {"BatchNormalization"}, 8)}
+_FEW_INSTRUCTIONS = frozenset(
+    [
+        "BatchNormalization",
+        "HardSigmoid",
+        "HardSwish",
+        "LeakyRelu",
+        "PRelu",
+        "Reciprocal",
+        "Shrink",
+        "Sqrt",
+        "ThresholdedRelu",
+    ]
+)
+_FEW_PASSES = 3
+_TRANSCENDENTAL = ELEMENTWISE - ARITHMETIC - _FEW_INSTRUCTIONS
+_NORMALISING = frozenset(name for name in ROWS if not name.startswith("Reduce"))
 
 
 @dataclass(frozen=True)
@@ -26,9 +41,10 @@ class Work:
         border: how much of `read` is the subgraph's own inputs, which never start in L2.
         weights: that it reads. `all_weights` are the subgraph's, which compete for L2.
         computed: through the vector unit or the AI CPU, counted once for each instruction.
+        transcendental: through Sigmoid, Gelu and their like, which are series of many instructions.
         normalised: in a softmax or a norm, which reduces each row several times.
         rearranged: in a transpose or a change of layout.
-        ragged: how much of that goes to or from fractals that its matrices do not fill.
+        ragged: moved to or from fractals that they do not fill, so in small pieces.
         launches: 0 for a task that rides on another.
         starts_run: it is the first of its task list.
     """
@@ -40,6 +56,7 @@ class Work:
     weights: int = 0
     all_weights: int = 0
     computed: int = 0
+    transcendental: int = 0
     normalised: int = 0
     rearranged: int = 0
     ragged: int = 0
@@ -85,7 +102,12 @@ class _Accounts:
         product = next(iter(products.values()), None)
         if product is not None and maps and _storage(maps[0]) in self._pictures:
             product = product._replace(depth=_PICTURE_CHANNELS * product.taps, taps=1)
-        others = [op for op in ops if op not in products and not (task.is_int8 and op.as_declared)]
+        passed = Counter[str]()
+        for op in ops:
+            if op not in products and not (task.is_int8 and op.as_declared):
+                passed[op_name(op.node)] += self._vector_bytes(op)
+        transcendental = sum(passed[each] for each in _TRANSCENDENTAL)
+        normalised = sum(passed[each] for each in _NORMALISING)
         rearranged = max(read, written) if name in ("TransData", "Transpose") else 0
         return Work(
             task.unit,
@@ -94,12 +116,11 @@ class _Accounts:
             border,
             weights,
             self._all_weights,
-            computed=sum(self._vector_bytes(op) for op in others if not _normalises(op))
-            if ops or rearranged
-            else written,
-            normalised=sum(self._vector_bytes(op) for op in others if _normalises(op)),
+            computed=passed.total() - transcendental - normalised if ops or rearranged else written,
+            transcendental=transcendental,
+            normalised=normalised,
             rearranged=rearranged,
-            ragged=rearranged if any(map(self._is_ragged, (*maps, *task.outputs))) else 0,
+            ragged=max(read, written) if self._is_ragged(task, name) else 0,
             product=product,
             is_int8=task.is_int8,
             launches=0 if task.is_epilogue else 1,
@@ -122,9 +143,15 @@ class _Accounts:
         readers = self._readers[_storage(result)]
         return not readers or not all(each.is_epilogue for each in readers)
 
-    def _is_ragged(self, tensor: HeldTensor) -> bool:
-        sides = self._binding.shape(tensor.value)[-2:]
-        return tensor.format == "FRACTAL_NZ" and any(side % FRACTAL for side in sides)
+    def _is_ragged(self, task: KernelTask, name: str) -> bool:
+        shape = self._binding.shape
+        if name == "Concat" and attributes(task.nodes[0])["axis"] == 1:
+            parts = task.inputs
+            return any(t.format == "NC1HWC0" for t in parts) and any(
+                shape(t.value)[1] % FRACTAL for t in parts[:-1]
+            )
+        matrices = [tensor for tensor in (*task.inputs, *task.outputs) if tensor.format == "FRACTAL_NZ"]
+        return name == "TransData" and any(side % FRACTAL for t in matrices for side in shape(t.value)[-2:])
 
     def _bytes(self, tensors: Iterable[HeldTensor]) -> int:
         return sum(
@@ -138,7 +165,7 @@ class _Accounts:
         name, window = op_name(op.node), attributes(op.node).get("kernel_shape")
         tensors = op.outputs if name in MOVES or window else (*op.outputs, *filter(None, op.inputs[:1]))
         nbytes = max(math.prod(self._binding.shape(each.value)) * each.dtype.itemsize for each in tensors)
-        return nbytes * int(math.prod(window) if window else _PASSES.get(name, 1))
+        return nbytes * int(math.prod(window) if window else _FEW_PASSES if name in _FEW_INSTRUCTIONS else 1)
 
 
 def _storage(tensor: HeldTensor) -> Storage:
@@ -148,8 +175,3 @@ def _storage(tensor: HeldTensor) -> Storage:
 def _name(task: KernelTask) -> str:
     """The operator that it starts with, or the kind of conversion that it is."""
     return op_name(task.nodes[0]) if task.ops and not task.ops[0].converts else task.label
-
-
-def _normalises(op: Op) -> bool:
-    name = op_name(op.node)
-    return name in ROWS and not name.startswith("Reduce")
