@@ -40,7 +40,9 @@ def works(row: Published) -> Counter[Work]:
 def ratio(row: Published, tasks: Counter[Work], constants: cost.FittedConstants = cost.FITTED) -> float:
     """The estimated throughput over the published one."""
     chip = find_chip(row.soc)
-    seconds = sum(count * cost.estimate(work, chip, constants).seconds for work, count in tasks.items())
+    seconds = sum(
+        count * cost.estimate(work, chip, fitted=constants).seconds for work, count in tasks.items()
+    )
     return row.batch / seconds / row.throughput
 
 

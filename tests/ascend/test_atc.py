@@ -161,6 +161,7 @@ def test_inputs_and_outputs_can_be_changed(atc):
     [
         ("--insert_op_conf=aipp.cfg", "cannot read aipp.cfg"),
         ("--singleop=op.json", "does not support '--singleop'"),
+        ("--mode=1", "'--mode'"),
         ("--framework=3", "TensorFlow"),
         ("--soc_version=Ascend310P", "Did you mean 'Ascend310P3'"),
         ("--precision_mode=force_fp8", "force_fp8 is not supported"),

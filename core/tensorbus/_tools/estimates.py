@@ -4,23 +4,28 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from typing import NamedTuple
 
-from tensorbus._contract import Estimate
 from tensorbus._model.usage import StepRecord
 
 
-def estimates_by_device(steps: Iterable[StepRecord]) -> dict[str, Estimate]:
+class EstimatedTime(NamedTuple):
+    seconds: float
+    spread: tuple[float, float] | None
+
+
+def estimates_by_device(steps: Iterable[StepRecord]) -> dict[str, EstimatedTime]:
     """Each simulator's total time. It has a spread only if the steps that have one take nine tenths of it."""
-    timed: dict[str, list[tuple[float, tuple[float, float] | None]]] = defaultdict(list)
+    timed: dict[str, list[EstimatedTime]] = defaultdict(list)
     for step in steps:
         if step.estimate and step.estimate.seconds is not None:
-            timed[step.device].append((step.estimate.seconds, step.estimate.spread))
+            timed[step.device].append(EstimatedTime(step.estimate.seconds, step.estimate.spread))
     totals = {}
     for device, parts in timed.items():
         total = sum(seconds for seconds, _ in parts)
         is_checked = sum(seconds for seconds, spread in parts if spread) > 0.9 * total
         widest = max(spread for _, spread in parts if spread) if is_checked else None
-        totals[device] = Estimate(total, spread=widest)
+        totals[device] = EstimatedTime(total, widest)
     return totals
 
 

@@ -33,6 +33,7 @@ class _AtcCommand(click.Command):
     params=[click.Option([f"--{name}"], hidden=True) for name in (*TUNING_FLAGS, *NUMERIC_FLAGS)],
 )
 @click.option("--model", required=True, metavar="FILE", help="The source model.")
+@click.option("--mode", type=click.Choice(["0"]), hidden=True, expose_value=False)  # the others write no .om
 @click.option("--framework", default="5", metavar="5", help="5, for ONNX.")
 @click.option("--output", required=True, metavar="PATH", help="The file to write; .om is appended.")
 @click.option("--soc_version", metavar="CHIP", help="The chip; Ascend310P3 by default.")

@@ -46,7 +46,7 @@ FITTED = FittedConstants()
 
 SPREAD = (1.2, 2.0)
 """The mean and the worst factor by which the unfitted rows are off. All are float16 on one chip."""
-_CHECKED_CHIP = "Ascend310P3"
+_CHECKED_CHIP, _CHECKED_MODE = "Ascend310P3", "force_fp16"
 
 # Assumed: nothing is published for the AI CPU.
 _AICPU_LAUNCH_SECONDS = 20e-6
@@ -59,7 +59,9 @@ _VECTOR_BYTES = 256
 _TILE_SIDES = (1, 2, 3, 4, 6, 8, 12, 16)
 
 
-def estimate(work: Work, chip: Chip, fitted: FittedConstants = FITTED) -> Estimate:
+def estimate(
+    work: Work, chip: Chip, precision_mode: str = _CHECKED_MODE, fitted: FittedConstants = FITTED
+) -> Estimate:
     hertz = chip.clock_mhz * 1e6
     times = {"memory": _memory_traffic(work, chip, fitted) / (chip.memory_gb_per_s * 1e9)}
     launch = work.starts_run * fitted.run_microseconds * 1e-6
@@ -73,12 +75,13 @@ def estimate(work: Work, chip: Chip, fitted: FittedConstants = FITTED) -> Estima
         times |= {pipe: cycles / hertz for pipe, cycles in _core_cycles(work, chip, fitted).items()}
     bound = max(times, key=times.__getitem__)
     seconds = launch + times[bound] + fitted.serial_share * (sum(times.values()) - times[bound])
+    is_checked = (chip.name, precision_mode) == (_CHECKED_CHIP, _CHECKED_MODE)
     return Estimate(
         seconds,
         round(seconds * hertz),
         work.read + work.weights + work.written,
         bound if times[bound] > launch else "launch",
-        SPREAD if chip.name == _CHECKED_CHIP and work.unit != "aicpu" and not work.is_int8 else None,
+        SPREAD if is_checked and work.unit != "aicpu" and not work.is_int8 else None,
     )
 
 
@@ -86,7 +89,7 @@ def accuracy_note(chip: Chip) -> str:
     if chip.name != _CHECKED_CHIP:
         return "Their accuracy on this chip is not known."
     mean, worst = SPREAD
-    return f"In float16 they have been off by a factor of {mean:g} on average, and {worst:g} at worst."
+    return f"With {_CHECKED_MODE} they were off by a factor of {mean:g} on average, and {worst:g} at worst."
 
 
 def _memory_traffic(work: Work, chip: Chip, fitted: FittedConstants) -> float:

@@ -64,8 +64,9 @@ class DavinciPlan(Plan):
 
     @functools.cached_property
     def steps(self) -> Sequence[Step]:  # type: ignore[override]
+        chip, mode = self._context.chip, self._context.options.precision_mode
         return [
-            Step.of(task.label, task.nodes, estimate(work, self._context.chip), task.unit)
+            Step.of(task.label, task.nodes, estimate(work, chip, mode), task.unit)
             for task, work in zip(self._task_list.tasks, self.work(), strict=True)
         ]
 

@@ -41,7 +41,8 @@ class NodeTask(Task):
             for values in (self.subgraph.inputs, self.subgraph.outputs)
         )
         work = Work(self.assigned.unit, read, written, border=read, computed=max(read, written))
-        return Step.of(self.node.op_type, [self.node], estimate(work, self.hybrid.chip), work.unit)
+        cost = estimate(work, self.hybrid.chip, self.hybrid.options.precision_mode)
+        return Step.of(self.node.op_type, [self.node], cost, work.unit)
 
     def bind(self, binding: Binding) -> Plan:
         self.hybrid.check_shapes(binding)

@@ -73,7 +73,6 @@ def decode(state: Machine, address: int, size: int, desc: PictureDesc, stream: S
             if strides[0] < own[0] or strides[1] < own[1] or format.size(*strides) > given.size:
                 strides = own
             check_room(f"{role} given at {site}", format, strides, given.size)
-            image.draft("YCbCr", image.size)
             even = _with_even_sides(image.convert("YCbCr"))
         Picture(target.data, format, *even.size, *strides).write(even)
         desc.width, desc.height = even.size
@@ -82,6 +81,7 @@ def decode(state: Machine, address: int, size: int, desc: PictureDesc, stream: S
             target.block.decoded = DecodedPicture(given.data, *even.size, strides)
 
     state.run(run, [source], [target], stream)
+    stream.wait(stream.issued)  # so that the next call finds the same description in every run
 
 
 def encoded_size(desc: PictureDesc) -> int:

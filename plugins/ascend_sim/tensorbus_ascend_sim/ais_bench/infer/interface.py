@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import os
 from collections.abc import Iterable, Sequence
 from types import SimpleNamespace
@@ -37,7 +38,8 @@ class InferSession:
         self.model_path = model_path
         self.options = aclruntime.session_options(loop, 1 if debug else 2, acl_json_path or "")
         self.session = aclruntime.InferenceSession(model_path, device_id, self.options)
-        self.outputs_names = [desc.name for desc in self.get_outputs()]
+        self.intensors_desc, self.outtensors_desc = self.get_inputs(), self.get_outputs()
+        self.outputs_names = [desc.name for desc in self.outtensors_desc]
 
     def get_inputs(self) -> list[tensor_desc]:
         return self.session.get_inputs()
@@ -195,7 +197,7 @@ def _open_sizes(mode: str, pairs: Iterable[tuple[tensor_desc, list[int]]], count
     for desc, shape in pairs:
         dims = list(zip(desc.shape, shape, strict=False))
         if len(sizes := [size for dim, size in dims if dim < 0]) >= count:
-            if any(0 <= dim != size for dim, size in dims[: desc.shape.index(-1)]):
+            if any(dim != size for dim, size in itertools.takewhile(lambda pair: pair[0] >= 0, dims)):
                 raise SessionError(f"input {desc.name!r} is {desc.shape}, but its feed is {shape}")
             return sizes[:count]
     raise SessionError(f"no input has the dynamic dimensions that the mode {mode} sets")
