@@ -102,6 +102,13 @@ def test_resizing_keeps_the_picture_and_spares_the_padding(dvpp):
     assert not rows[:, 40:].any() and not rows[30:32].any()
 
 
+def test_only_a_plain_resize_takes_more_than_4096_pixels(dvpp):
+    source, target = dvpp.picture(8192, 8, data=np.full(8192 * 12, 7, np.uint8)), dvpp.picture(256, 8)
+    ok(dvpp.resize(source, target))
+    assert (dvpp.read(target, 12, 256) == 7).all()
+    assert dvpp.run("vpc_crop", source, target, dvpp.media.dvpp_create_roi_config(0, 255, 0, 7)) == INVALID
+
+
 def test_packed_formats(dvpp):
     rgb = np.asarray(ramps(32, 8))
     source = dvpp.picture(32, 8, (96, 8), RGB, rgb)

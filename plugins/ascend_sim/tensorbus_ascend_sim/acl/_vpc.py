@@ -12,6 +12,7 @@ from tensorbus_ascend_sim.acl._machine import Machine
 from tensorbus_ascend_sim.acl._pictures import Picture, pillow
 
 _RULES = StrideRules("VPC", 16, 2, (32, 6), 4096)
+_WHOLE_420_RULES = _RULES._replace(largest=8192)  # for an input in NV12 or NV21 that is only resized
 _SMALLEST_AREA = (10, 6)
 _MOST_SHRINKING, _MOST_ENLARGING = 32, 16
 _NEAREST = (2, 4)  # ACL's numbers of interpolations. The others are kinds of bilinear.
@@ -32,7 +33,8 @@ def vpc_job(
     interpolation: int = 0,
 ) -> VpcJob:
     """Check the scaling of one area to another. Without an area, the whole picture is meant."""
-    given, reads = picture_of(state, source, "the input picture", _RULES, write=False)
+    rules = _WHOLE_420_RULES if crop is None and source.format in (1, 2) else _RULES
+    given, reads = picture_of(state, source, "the input picture", rules, write=False)
     result, writes = picture_of(state, target, "the output picture", _RULES, write=True)
     box, to = _box("the crop area", crop, given, 2), _box("the paste area", paste, result, 16)
     size = (to[2] - to[0], to[3] - to[1])
