@@ -9,7 +9,7 @@ from dataclasses import asdict
 import click
 from rich.console import Console
 
-from benchmarks import inference, processes, streams
+from benchmarks import decoding, inference, processes, streams
 from benchmarks.harness import CLOCKS, Settings
 from benchmarks.models import ALL_CASES, HELD_OUT_CASES
 from benchmarks.report import describe_machine
@@ -17,6 +17,8 @@ from benchmarks.report import describe_machine
 SUITES = {
     "speed": inference.speed,
     "streams": streams.race,
+    "decode": decoding.bandwidth,
+    "text": decoding.same_text,
     "ir": inference.as_ir,
     "call": inference.call,
     "new-length": inference.new_length,

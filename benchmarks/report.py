@@ -23,7 +23,7 @@ from benchmarks.harness import Expectation
 from benchmarks.models import Tensors
 
 BEST = "best peer"
-_SCALE = {"s": 1, "ms": 1e3, "µs": 1e6, "MB": 1e-6, "% of a core": 100, "x": 1}
+_SCALE = {"s": 1, "ms": 1e3, "µs": 1e6, "MB": 1e-6, "%": 100, "% of a core": 100, "x": 1}
 
 
 class WrongAnswerError(Exception):

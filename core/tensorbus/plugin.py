@@ -12,6 +12,7 @@ from tensorbus._contract import (
     Device,
     Estimate,
     FrontEnd,
+    GrowingArray,
     Host,
     HostFunction,
     Launch,
@@ -29,6 +30,7 @@ from tensorbus._contract import (
 )
 from tensorbus._graph import (
     Array,
+    BlockWeights,
     Claim,
     Dim,
     DType,
@@ -100,6 +102,7 @@ __all__ = [
     "API_VERSION",
     "Array",
     "Binding",
+    "BlockWeights",
     "Buffer",
     "Calibration",
     "Claim",
@@ -112,6 +115,7 @@ __all__ = [
     "Estimate",
     "ExecutionError",
     "FrontEnd",
+    "GrowingArray",
     "Host",
     "HostFunction",
     "InvalidParameterError",

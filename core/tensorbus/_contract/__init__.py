@@ -3,6 +3,7 @@
 from tensorbus._contract.calibration import Calibration
 from tensorbus._contract.device import Device, NoOptions, Offer, Tolerance
 from tensorbus._contract.front_end import FrontEnd, ModelSource
+from tensorbus._contract.growing import GrowingArray
 from tensorbus._contract.hooks import API_VERSION, hookimpl
 from tensorbus._contract.memory import Buffer, Memory, oversize, padded_size
 from tensorbus._contract.session import Host, HostFunction, Session
@@ -25,6 +26,7 @@ __all__ = [
     "Device",
     "Estimate",
     "FrontEnd",
+    "GrowingArray",
     "Host",
     "HostFunction",
     "Launch",

@@ -145,6 +145,10 @@ class Device(ABC):
         The type and rank of every tensor are known here, but around a node that sizes its own outputs.
         """
 
+    def takes_fused(self, options: Any) -> bool:
+        """Whether it runs the `tensorbus.*` operators. A model has them only if all its devices do."""
+        return False
+
     def tolerance(self, options: Any) -> Tolerance:
         """What the conformance kit holds the device to, under an instance of its `Options`."""
         return Tolerance()

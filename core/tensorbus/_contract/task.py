@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Container, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -149,11 +149,15 @@ class Launch(ABC):
 
 
 class Plan(ABC):
-    """A task bound to shapes. It is immutable, since several runs may share it."""
+    """A task bound to shapes. It is immutable, since several runs may share it.
+
+    `growing_inputs` are the positions of the inputs that it takes as a `GrowingArray`, if they are one.
+    """
 
     workspace_bytes: int = 0
     steps: Sequence[Step] = ()
     memory_map: Sequence[MemoryRegion] = ()
+    growing_inputs: Container[int] = ()
 
     @abstractmethod
     def launch(self, inputs: Sequence[Any], launch: Launch) -> Sequence[Any]:

@@ -11,7 +11,7 @@ from typing import Any, ClassVar
 import numpy as np
 import onnx_ir as ir
 
-from tensorbus._contract import Buffer, Plan, Refusal
+from tensorbus._contract import Buffer, GrowingArray, Plan, Refusal
 from tensorbus._device import DeviceSession, HeldTask, PluginCrash, holding, typed_error
 from tensorbus._executor.plan_binding import HeldPlan, bind_plan
 from tensorbus._executor.program import PLANS_KEPT, BoundedCache, Instruction, Program
@@ -279,7 +279,7 @@ class CallNode(Instruction):
 
 
 def is_tensor(result: object) -> bool:
-    return type(result) is Buffer or type(result) is np.ndarray
+    return type(result) in (np.ndarray, GrowingArray, Buffer)
 
 
 def _lacks_ranks(subgraph: Subgraph) -> bool:

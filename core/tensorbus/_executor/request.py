@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from tensorbus._contract import Buffer, Launch, Plan, Step
+from tensorbus._contract import Buffer, GrowingArray, Launch, Plan, Step
 from tensorbus._device import Allocation, Deadline, DeviceSession, Garbage, Heap, heap_of, to_host
 from tensorbus._graph import Array, DType
 from tensorbus._plugin_kit import aligned_bytes
@@ -93,11 +93,13 @@ class RequestContext(Launch):
         if target is not self._target or plan.workspace_bytes > self._room:
             self._enter(target, plan.workspace_bytes)
         on_host = target.heap is None
-        inputs = []
+        inputs: list[Any] = []
         for index, again in target.sources:  # a comprehension costs a call, and small models notice
             tensor = tensors[index]
             is_ready = on_host and type(tensor) is np.ndarray and tensor.flags.carray
-            inputs.append(tensor if is_ready else self._fetch(tensor, again))
+            if not is_ready and not (type(tensor) is GrowingArray and len(inputs) in plan.growing_inputs):
+                tensor = self._fetch(tensor, again)
+            inputs.append(tensor)
         session = target.session
         if on_host:
             return session.shared.call(session, "launch", target.nodes, plan.launch, inputs, self)
@@ -243,6 +245,8 @@ class RequestContext(Launch):
 
     def _fetch(self, tensor: Any, again: bool = False) -> Any:
         """The tensor in the memory of the device entered. A copy is kept if it will be wanted `again`."""
+        if type(tensor) is GrowingArray:
+            tensor = np.asarray(tensor)
         if type(tensor) is np.ndarray:
             if self._heap is None:
                 return host_layout(tensor)

@@ -1,6 +1,7 @@
 """The graph is onnx-ir's. This layer adds what Tensorbus knows about its nodes and values."""
 
 from tensorbus._graph.allocation import excess, tensor_excess
+from tensorbus._graph.block_weights import ACCURACY_LEVEL, RECIPE, BlockWeights
 from tensorbus._graph.collector import collector_paused
 from tensorbus._graph.export import own_graph
 from tensorbus._graph.info import SMALL, UNKNOWN, Array, Dim, DType, Shape, Symbol, TensorInfo, format_shape
@@ -34,10 +35,13 @@ from tensorbus._graph.patterns import Match, Pattern, match_chain
 from tensorbus._graph.subgraph import Claim, Region, Subgraph
 
 __all__ = [
+    "ACCURACY_LEVEL",
     "CONTROL_FLOW",
+    "RECIPE",
     "SMALL",
     "UNKNOWN",
     "Array",
+    "BlockWeights",
     "Claim",
     "DType",
     "Dim",

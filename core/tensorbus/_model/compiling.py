@@ -12,7 +12,7 @@ import numpy as np
 
 from tensorbus._device import ArmedFault, DeviceSession, Fault, Garbage, ModelContext, arm_model, close_safely
 from tensorbus._executor import HybridModel
-from tensorbus._graph import ModelGraph, StateTie, collector_paused
+from tensorbus._graph import ModelGraph, collector_paused
 from tensorbus._model.environment import Environment, Options
 from tensorbus._model.fragments import warn_if_fragmented
 from tensorbus._model.host import HostService
@@ -20,6 +20,7 @@ from tensorbus._model.loaded_model import LoadedModel
 from tensorbus._model.model import GLOBAL_STEP, Model
 from tensorbus._model.state import variables
 from tensorbus._observers import DumpOptions, observers_for
+from tensorbus._ops import with_fused
 from tensorbus._placement import Flow, Pin, Splitter, pinned
 from tensorbus._registry import HOST
 from tensorbus._schema import mismatch, normal_key
@@ -32,7 +33,8 @@ class LoadOptions:
     """The core's own options for one model: keywords of `load`, and keys of a config."""
 
     state: dict[str, str] = field(
-        default_factory=dict, metadata={"help": "for each input that is state, the output that feeds it"}
+        default_factory=dict,
+        metadata={"help": "for each input that is state, the output that feeds it; * matches any text"},
     )
     dump: DumpOptions | None = field(default=None, metadata={"help": "write layers' tensors at each run"})
     profile: Path | None = field(default=None, metadata={"help": "write a trace of all runs to this file"})
@@ -69,11 +71,11 @@ def compile_model(
     options = _with_defaults(options or {}, graph.options)
     chosen = environment.choose((graph.devices or [HOST]) if devices is None else devices, options)
     operators = environment.registry.operators
+    if all(shared.device.takes_fused(parsed) for shared, parsed in chosen):
+        operators = with_fused(operators)
     with collector_paused():
         simple = simplify(graph, operators, shapes=shapes or {}, constants=constants or {})
-    tied = variables(
-        simple, [*graph.states, *(StateTie(name, name, out) for name, out in settings.state.items())]
-    )
+    tied = variables(simple, graph.states, settings.state)
     state_inputs, state_outputs = [each.input for each in tied], [each.output for each in tied]
     flow = Flow(
         simple,

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+import re
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import onnx_ir as ir
 
 from tensorbus._device import heap_of, is_lost, to_host
-from tensorbus._graph import Array, StateTie
+from tensorbus._graph import Array, StateTie, Symbol, info
 from tensorbus._locks import fork_safe_lock
 from tensorbus._schema import setting_error
 from tensorbus._tensors import TensorSpec, fitted, frozen, owned
@@ -19,12 +20,13 @@ from tensorbus.errors import DeviceLostError, InputError, InvalidParameterError,
 
 @dataclass(frozen=True)
 class Variable:
-    """One piece of state in a simplified graph."""
+    """One piece of state in a simplified graph. If it `starts_empty`, the axis along which it grows does."""
 
     name: str
     input: ir.Value
     output: ir.Value
     initial: Array | None
+    starts_empty: bool = False
 
     @property
     def spec(self) -> TensorSpec:
@@ -34,7 +36,7 @@ class Variable:
         """Zeros, unless the model says otherwise. `sizes` are the inputs' dimensions; None is the batch."""
         if self.initial is not None:
             return frozen(self.initial)
-        spec = self.spec
+        spec = self._emptied(sizes) if self.starts_empty else self.spec
         unnamed = [
             dim for dim in spec.shape or () if not isinstance(dim, int) and (dim is None or dim not in sizes)
         ]
@@ -45,16 +47,44 @@ class Variable:
         shape = [dim if isinstance(dim, int) else sizes.get(dim, sizes.get(None, 1)) for dim in spec.shape]
         return np.zeros(shape, spec.dtype)
 
+    def _emptied(self, sizes: Mapping[str | None, int]) -> TensorSpec:
+        """The spec with the sizes that the output fixes, and 0 for the last open axis that it changes."""
+        spec, taken, given = self.spec, info(self.input).shape, info(self.output).shape
+        if spec.shape is None or taken is None:
+            return spec
+        if given is None or len(given) != len(taken):
+            given = (Symbol(),) * len(taken)
+        shape = [
+            new if isinstance(new, int) and not isinstance(old, int) else old
+            for old, new in zip(spec.shape, given, strict=True)
+        ]
+        unknown = [
+            a for a, dim in enumerate(shape) if dim is None or (isinstance(dim, str) and dim not in sizes)
+        ]
+        first_is_batch = not self._has_named_batch(sizes)
+        if growing := [
+            axis for axis in unknown if taken[axis] != given[axis] and (axis or not first_is_batch)
+        ]:
+            shape[growing[-1]] = 0
+        return replace(spec, shape=tuple(shape))
+
     def _has_named_batch(self, sizes: Mapping[str | None, int]) -> bool:
         return any(isinstance(dim, str) and dim in sizes for dim in self.spec.shape or ())
 
 
-def variables(graph: ir.Graph, ties: Sequence[StateTie]) -> list[Variable]:
-    """Find each tie's input and output, or raise `ConfigError`."""
+def variables(graph: ir.Graph, own: Sequence[StateTie], asked: Mapping[str, str]) -> list[Variable]:
+    """The model's `own` ties and those that the user `asked` for, or `ConfigError`."""
     inputs = {value.name or "": value for value in graph.inputs}
     outputs = {value.name or "": value for value in graph.outputs}
+    named = {given: made for given, made in asked.items() if given in inputs or "*" not in given}
+    ties = [*own, *(StateTie(given, given, made) for given, made in named.items())]
+    free = [name for name in inputs if all(name != tie.input for tie in ties)]
+    matched: dict[str, str] = {}
+    for pattern in (pattern for pattern in asked if pattern not in named):
+        matched = _expanded(pattern, asked[pattern], inputs) | matched
+    matched = {name: matched[name] for name in free if name in matched}
     found = []
-    for tie in ties:
+    for tie in (*ties, *(StateTie(given, given, made) for given, made in matched.items())):
         path = ("state", tie.name)
         for role, name, values in (("input", tie.input, inputs), ("output", tie.output, outputs)):
             if name not in values:
@@ -63,8 +93,26 @@ def variables(graph: ir.Graph, ties: Sequence[StateTie]) -> list[Variable]:
         taken, given = TensorSpec.of(inputs[tie.input]), TensorSpec.of(outputs[tie.output])
         if taken.kind != "tensor" or (given.dtype is not None and given.dtype != taken.dtype):
             raise setting_error(path, f"output {tie.output!r} is {given}, but input {tie.input!r} is {taken}")
-        found.append(Variable(tie.name, inputs[tie.input], outputs[tie.output], tie.initial))
+        found.append(
+            Variable(tie.name, inputs[tie.input], outputs[tie.output], tie.initial, tie.input in matched)
+        )
     return found
+
+
+def _expanded(pattern: str, template: str, inputs: Collection[str]) -> dict[str, str]:
+    """For each input that fits the pattern, the template with the same texts in place of its stars."""
+    path, pieces = ("state", pattern), template.split("*")
+    if pattern.count("*") != template.count("*"):
+        raise setting_error(path, f"{pattern!r} and {template!r} must have the same number of *")
+    expression = re.compile("(.*)".join(map(re.escape, pattern.split("*"))))
+    outputs = {
+        name: "".join(map(str.__add__, pieces, (*match.groups(), "")))
+        for name in inputs
+        if (match := expression.fullmatch(name))
+    }
+    if not outputs:
+        raise setting_error(path, f"no input fits {pattern!r}. The model's are {name_list(inputs, 10)}.")
+    return outputs
 
 
 class State(Mapping[str, Array]):

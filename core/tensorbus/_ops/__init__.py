@@ -5,7 +5,7 @@ from tensorbus._ops.nn.resampling import Resampling
 from tensorbus._ops.nn.window import Window
 from tensorbus._ops.parts import GEOMETRY
 from tensorbus._ops.reference import has_reference, reference_operator
-from tensorbus._ops.table import builtin_operators
+from tensorbus._ops.table import builtin_operators, with_fused
 
 __all__ = [
     "GEOMETRY",
@@ -21,4 +21,5 @@ __all__ = [
     "has_reference",
     "operation",
     "reference_operator",
+    "with_fused",
 ]

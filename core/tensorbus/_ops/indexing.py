@@ -173,11 +173,13 @@ def _tensor_scatter_rule(
         if axis == 0:
             raise ValueError("axis cannot be the batch's")
         shape = check_rank(update, len(cache.shape), "the update")
-        same_shape(with_dim(cache.shape, axis), with_dim(shape, axis), f"the dimensions other than {axis}")
+        others = with_dim(cache.shape, axis), with_dim(shape, axis)
+        known = same_shape(*others, f"the dimensions other than {axis}") or ()
         if starts is not None:
             check_type(starts, INDICES, "write_indices")
             same_dim(check_rank(starts, 1, "write_indices")[0], shape[0], "the batch sizes")
-    return TensorInfo(same_type(cache, update), cache.shape)
+        return TensorInfo(same_type(cache, update), (*known[:axis], cache.shape[axis], *known[axis:]))
+    return TensorInfo(same_type(cache, update), None)
 
 
 def _tensor_scatter(

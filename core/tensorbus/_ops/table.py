@@ -39,3 +39,12 @@ def builtin_operators() -> Operators:
     table = {operator.name: operator for family in families for operator in family.OPERATORS}
     table |= {name: dataclasses.replace(table[name], parts=recipes) for name, recipes in RECIPES.items()}
     return MappingProxyType(table)
+
+
+def with_fused(operators: Operators) -> Operators:
+    """The operators for devices that take fused ones, with lowerings that write them. Custom ones stay."""
+    from tensorbus._ops.nn import decoding, microsoft
+
+    builtin = builtin_operators()
+    fused = (*decoding.OPERATORS, *microsoft.FUSING)
+    return {**operators, **{f.name: f for f in fused if operators.get(f.name) is builtin.get(f.name)}}

@@ -36,6 +36,7 @@ class PlanWrapper(Plan):
             setattr(self, name, getattr(plan, name))
         if variant is not None:
             self.workspace_bytes = max(plan.workspace_bytes, variant.workspace_bytes)
+            self.growing_inputs = ()  # the two may not agree
 
 
 class _WrappedPlan(PlanWrapper):

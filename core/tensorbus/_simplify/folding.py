@@ -8,6 +8,7 @@ import numpy as np
 import onnx_ir as ir
 
 from tensorbus._graph import (
+    RECIPE,
     SMALL,
     Array,
     Symbol,
@@ -147,4 +148,5 @@ def _deferred(
         ir.Shape(found.static_shape),
     )
     tensor.meta[_STEPS] = steps
+    tensor.meta[RECIPE] = (operation.operator.name, tensors)
     return ir.Value(const_value=tensor)

@@ -48,7 +48,7 @@ def bench(
     errors: dict[str, float] = {}
     path = workload.graph.path
     # To a peer, state that the config ties is plain inputs and outputs.
-    tied = workload.config.state
+    tied = {each.name: each.output.name for each in model._tied if each.initial is None}
     first = dict(
         zip(
             model.state, model.new_state()._current(model.inputs, in_order(model.inputs, inputs)), strict=True

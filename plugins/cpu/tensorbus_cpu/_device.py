@@ -56,6 +56,9 @@ class CpuDevice(Device):
 
             choose_target(session.options.isa, session.device_name)
 
+    def takes_fused(self, options: CpuOptions) -> bool:
+        return options.jit
+
     def claim(self, offer: Offer) -> None:
         session = offer.session
         for node in offer.nodes:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import itertools
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import TypeVar
 
 import numpy as np
@@ -31,10 +31,14 @@ class Program:
     steps: in running order.
     fresh: the outputs that a launch allocates for native code to fill, by slot.
     postponed: values that are only stored if a step asks for them, each with what defines it then.
+    growing: the outputs that are caches which grow in place, each with the position of its input.
+    states: for each of the model's inputs that is state, the output that feeds it.
     inlined: values that a chain computes for itself, each with its elementwise node.
     """
 
-    def __init__(self, subgraph: Subgraph, engine: Engine) -> None:
+    def __init__(self, subgraph: Subgraph, engine: Engine, states: Mapping[str, str]) -> None:
+        self.states = states
+        self.growing: dict[Value, int] = {}
         self.subgraph = subgraph
         self.target = engine.library.target
         self.weights = engine.weights

@@ -19,6 +19,7 @@ from tensorbus.plugin import (
 from tensorbus_cpu._jit.chain import ELEMENTWISE
 from tensorbus_cpu._jit.engine import Engine
 from tensorbus_cpu._jit.fusion import units
+from tensorbus_cpu._jit.growth import GrowingPlan
 from tensorbus_cpu._jit.lowerings.attention import find_attention, lower_attention
 from tensorbus_cpu._jit.lowerings.elementwise import lower_chain
 from tensorbus_cpu._jit.plan import JitPlan
@@ -39,13 +40,15 @@ def may_compile(node: Node, session: Session) -> bool:
 def _is_overridden(node: Node, session: Session) -> bool:
     """Native code means what the built-in operator does, and a custom one of that name may mean anything."""
     name = op_name(node)
-    return session.operators.get(name) is not builtin_operators().get(name)
+    return not name.startswith("tensorbus.") and session.operators.get(name) is not builtin_operators().get(
+        name
+    )
 
 
 class JitTask(Task):
     def __init__(self, subgraph: Subgraph, session: Session, engine: Engine) -> None:
         self._engine = engine
-        self._program = program = Program(subgraph, engine)
+        self._program = program = Program(subgraph, engine, session.states)
         self._tiers = dict.fromkeys(subgraph.nodes, "jit")
         rules = {node: None if _is_overridden(node, session) else rule_for(node) for node in subgraph.nodes}
         attention = {node: found for found in find_attention(subgraph, rules) for node in found.nodes}
@@ -63,11 +66,19 @@ class JitTask(Task):
                 rule.lower(program, unit)
             else:
                 lower_chain(program, unit)
-        self._outputs = [program.export(value) for value in subgraph.outputs]
+        self._outputs = [program.export(value) for value in subgraph.outputs if value not in program.growing]
+        self._caches = [
+            (program.growing[v], at, v) for at, v in enumerate(subgraph.outputs) if v in program.growing
+        ]
         self._slots = next(program.slots)
 
     def bind(self, binding: Binding) -> Plan:
-        return JitPlan(self._program, self._outputs, self._slots, self._engine, binding)
+        plan = JitPlan(self._program, self._outputs, self._slots, self._engine, binding)
+        if not self._caches:
+            return plan
+        return GrowingPlan(
+            plan, [(past, present, binding.shape(value)) for past, present, value in self._caches]
+        )
 
     def kernel(self, node: Node) -> str | None:
         return self._tiers.get(node)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import weakref
+import zlib
 from collections.abc import Callable, Hashable, Mapping
 
 import numpy as np
@@ -54,6 +55,17 @@ class Weights:
                 source = self.contents(value)
                 storage = self._packed[key] = Storage(pack(source), owner=owner)
                 release_pages(source)
+            return storage
+
+    def shared(self, packed: Array) -> Storage:
+        """A copy of an array, or an equal one that is here already, as when embeddings are tied."""
+        key = (packed.shape, packed.dtype, zlib.crc32(packed.data))
+        with self._lock:
+            storage = self._packed.get(key)
+            if storage is None or storage.array is None or not np.array_equal(storage.array, packed):
+                copy = self.allocate(packed.shape, packed.dtype)
+                copy[...] = packed
+                storage = self._packed[key] = Storage(copy)
             return storage
 
     def allocate(self, shape: tuple[int, ...], dtype: DType = FLOAT32) -> Array:

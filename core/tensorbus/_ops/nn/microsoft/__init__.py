@@ -26,3 +26,10 @@ OPERATORS = [
     # ONNX Runtime put this one in ONNX's domain.
     Operator.lowered("SimplifiedLayerNormalization", fused.simplified_layer_normalization),
 ]
+
+FUSING = [
+    Operator.lowered(f"com.microsoft.{name}", lower)
+    for family in (embeddings, group_query)
+    for name, lower in family.FUSING.items()
+]
+"""Other lowerings of some of them, for devices that take fused operators."""

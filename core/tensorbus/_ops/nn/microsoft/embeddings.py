@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 import onnx_ir as ir
 
-from tensorbus._graph import info
+from tensorbus._graph import info, is_constant
 from tensorbus._ops.definition import Builder, Upgrade
 from tensorbus._ops.nn.common import inputs_of
 from tensorbus._ops.nn.lowering import Lowering, settings
-from tensorbus._ops.nn.microsoft.packed_weights import unpack
+from tensorbus._ops.nn.microsoft.packed_weights import middle, unpack
 from tensorbus._ops.shapes import int_array
 
 
@@ -51,7 +52,7 @@ def _embed_quantized(builder: Builder, node: ir.Node, opset: int) -> list[ir.Val
     return _normalize(graph, node, terms, mask)
 
 
-def _gather_blocks(builder: Builder, node: ir.Node, opset: int) -> ir.Value:
+def _gather_blocks(builder: Builder, node: ir.Node, opset: int, *, fused: bool = False) -> ir.Value:
     given = settings(node, {"gather_axis": 0}, quantize_axis=1, block_size=128, bits=4)
     table, indices, scales, zeros = inputs_of(node, 4, 3)
     found, bits = info(table), given["bits"]
@@ -61,9 +62,13 @@ def _gather_blocks(builder: Builder, node: ir.Node, opset: int) -> ir.Value:
         (rows, width), (_, blocks) = found.static_shape, info(scales).static_shape
         table = unpack(table, rows, width * 8 // bits, bits, "data")
         if zeros is None:
-            zeros = np.full((rows, blocks), 1 << (bits - 1), np.uint8)
+            zeros = middle(bits, rows, blocks)
         else:
             zeros = unpack(zeros, rows, blocks, bits, "zero_points")
+    if fused and all(not isinstance(x, ir.Value) or is_constant(x) for x in (table, scales, zeros)):
+        # Such a device reads the rows that it needs from the integers, and never computes the whole table.
+        whole = builder.op("DequantizeLinear", table, scales, zeros, axis=1, block_size=given["block_size"])
+        return builder.op("Gather", whole, indices)
     picked = [None if x is None else builder.op("Gather", x, indices) for x in (table, scales, zeros)]
     return builder.op("DequantizeLinear", *picked, axis=-1, block_size=given["block_size"])
 
@@ -73,3 +78,4 @@ LOWERINGS: dict[str, Upgrade] = {
     "QEmbedLayerNormalization": _embed_quantized,
     "GatherBlockQuantized": _gather_blocks,
 }
+FUSING: dict[str, Upgrade] = {"GatherBlockQuantized": partial(_gather_blocks, fused=True)}

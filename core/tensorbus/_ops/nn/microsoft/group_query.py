@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -44,6 +45,7 @@ _DEFAULTS = {
     "v_quant_type": "NONE",
     "kv_cache_bit_width": 0,
 }
+_WIDEST_FUSED_HEAD = 256
 _ZERO, _ONE = int_array(0), int_array(1)
 
 
@@ -121,7 +123,9 @@ def _heads(graph: Lowering, node: ir.Node, given: Mapping[str, Any]) -> list[ir.
     return heads
 
 
-def _group_query_attention(builder: Builder, node: ir.Node, opset: int) -> list[ir.Value]:
+def _group_query_attention(
+    builder: Builder, node: ir.Node, opset: int, *, fused: bool = False
+) -> list[ir.Value]:
     graph, given = Lowering(builder), settings(node, **_DEFAULTS)
     *pasts, last, total, cos, sin, ids, added, sink, key_scale, value_scale, _, _, valid = inputs_of(
         node, 17
@@ -141,7 +145,16 @@ def _group_query_attention(builder: Builder, node: ir.Node, opset: int) -> list[
     arrivals = graph.vector(queries) if valid is None else graph.cast(valid, INT64)
     starts = graph.op("Max", graph.op("Sub", lengths, arrivals), _ZERO)
 
-    if given["do_rotary"]:
+    size = graph.dim(query, 3)
+    fused = (
+        fused and info(query).dtype == FLOAT32 and isinstance(size, int) and 0 < size <= _WIDEST_FUSED_HEAD
+    )
+    if given["do_rotary"] and fused and ids is None and info(cos).is_static:
+        query, key = (
+            graph.op("tensorbus.Rotate", x, cos, sin, starts, interleaved=given["rotary_interleaved"])
+            for x in (query, key)
+        )
+    elif given["do_rotary"]:
         if ids is None:
             ids = graph.op("Add", graph.unsqueeze(starts, 1), graph.count(queries))
         elif valid is None:  # of a first prompt's ids only the very first counts
@@ -155,7 +168,13 @@ def _group_query_attention(builder: Builder, node: ir.Node, opset: int) -> list[
         key = rotary_embedding(graph, key, (cos, sin), key_ids, 0, width, interleaved)
 
     presents = [key, value]
-    if pasts[0] is not None:
+    is_plain = not slides and given["k_quant_type"] == given["v_quant_type"] == "NONE"
+    if pasts[0] is not None and fused and is_plain:
+        key, value = presents = [
+            graph.op("tensorbus.AppendToCache", past, new, starts, total)
+            for past, new in zip(pasts, presents, strict=True)
+        ]
+    elif pasts[0] is not None:
         # The cache grows with each step, or is a buffer with room to spare, or slides.
         capacity = graph.dim(pasts[0], 2)
         if slides:
@@ -176,6 +195,24 @@ def _group_query_attention(builder: Builder, node: ir.Node, opset: int) -> list[
             )
         key, value = seen
 
+    if sink is None and given["smooth_softmax"] == 1:
+        sink = graph.op("Identity", graph.scalar(0, query))
+    if (
+        fused
+        and isinstance(size, int)
+        and given["causal"]
+        and added is None
+        and sink is None
+        and not given["qk_output"]
+    ):
+        scoring = {
+            "scale": given["scale"] or size**-0.5,
+            "softcap": given["softcap"],
+            "window": max(window, 0),
+        }
+        output = graph.op("tensorbus.CausalAttention", query, key, value, starts, lengths, **scoring)
+        return [merge_heads(graph, output), *presents]
+
     keys, positions = graph.dim(key, 2), graph.unsqueeze(graph.op("Sub", lengths, _ONE), 1, 2, 3)
     if given["causal"]:
         positions = graph.op(
@@ -185,8 +222,6 @@ def _group_query_attention(builder: Builder, node: ir.Node, opset: int) -> list[
         graph, visible(graph, positions, keys, window - 1 if window > 0 else -1, 0), -np.inf, query
     )
     bias = total_bias(graph, hidden, None if added is None else graph.pad_end(added, 3, keys))
-    if sink is None and given["smooth_softmax"] == 1:
-        sink = graph.op("Identity", graph.scalar(0, query))
     steps = attend(graph, query, key, value, bias, given["scale"] or None, given["softcap"], sink=sink)
     results = [merge_heads(graph, steps.output), *presents]
     if given["qk_output"] == 2:
@@ -195,3 +230,4 @@ def _group_query_attention(builder: Builder, node: ir.Node, opset: int) -> list[
 
 
 LOWERINGS: dict[str, Upgrade] = {"GroupQueryAttention": _group_query_attention}
+FUSING: dict[str, Upgrade] = {"GroupQueryAttention": partial(_group_query_attention, fused=True)}

@@ -7,7 +7,7 @@ from collections.abc import Callable
 import numpy as np
 import onnx_ir as ir
 
-from tensorbus._graph import Array, constant, info, to_tensor
+from tensorbus._graph import ACCURACY_LEVEL, Array, constant, info, release_pages, to_tensor
 from tensorbus._ops.definition import Builder, Upgrade
 from tensorbus._ops.dtypes import FLOAT32, FLOATS, INT64
 from tensorbus._ops.nn.common import check_choice, inputs_of
@@ -24,11 +24,16 @@ def fields(data: Array, bits: int) -> Array:
     """The fields that the bytes along the last axis hold, low bits first, with a byte for each."""
     if bits == 8:
         return data
-    parts = np.stack([(data >> shift) & (1 << bits) - 1 for shift in range(0, 8, bits)], axis=-1)
-    return parts.reshape(*data.shape[:-1], data.shape[-1] * 8 // bits)
+    wide = data.astype(f"<u{8 // bits}")
+    parts = wide & (1 << bits) - 1
+    for index in range(1, 8 // bits):
+        parts |= (wide << index * (8 - bits)) & ((1 << bits) - 1 << 8 * index)
+    return np.ascontiguousarray(parts).view(np.uint8)
 
 
-def unpack(packed: ir.Value, rows: int, count: int, bits: int, what: str) -> Array:
+def unpack(
+    packed: ir.Value, rows: int, count: int, bits: int, what: str, *, transposed: bool = False
+) -> ir.Value:
     """The first `count` fields of each row of a constant, low bits first, with a byte for each."""
     check_choice(bits, (2, 4, 8), "bits")
     data = constant(packed)
@@ -36,7 +41,18 @@ def unpack(packed: ir.Value, rows: int, count: int, bits: int, what: str) -> Arr
         raise ValueError(f"{what} must be a constant of uint8")
     if not rows or data.size % rows or data.size // rows * 8 < count * bits:
         raise ValueError(f"{what} does not hold {rows} rows of {count} values")
-    return fields(data.reshape(rows, -1), bits)[:, :count]
+
+    def unpacked() -> Array:
+        matrix = fields(data.reshape(rows, -1), bits)[:, :count]
+        release_pages(data)
+        return matrix.T if transposed else matrix
+
+    return _computed_when_read(unpacked, data, (count, rows) if transposed else (rows, count))
+
+
+def middle(bits: int, *shape: int) -> Array:
+    """The zero points of a node that has none."""
+    return np.broadcast_to(np.uint8(1 << (bits - 1)), shape)
 
 
 def _sizes(given: dict[str, int]) -> tuple[int, int, int]:
@@ -52,16 +68,18 @@ def _matmul_n_bits(builder: Builder, node: ir.Node, opset: int) -> ir.Value:
     a, packed, scales, given_zeros, groups, bias = inputs_of(node, 6, 3)
     (depth, width, block_size), bits = _sizes(given), given["bits"]
     blocks = -(-depth // block_size)
-    steps = np.ascontiguousarray(unpack(packed, width, depth, bits, "B").T)
+    steps = unpack(packed, width, depth, bits, "B", transposed=True)
+    assert steps.const_value is not None
+    steps.const_value.meta[ACCURACY_LEVEL] = given["accuracy_level"]
     scales = graph.swap_last_axes(graph.reshape(scales, width, blocks))
     fractional = given_zeros is not None and info(given_zeros).dtype in FLOATS
     zeros: Array | ir.Value
     if given_zeros is None:
-        zeros = np.full((blocks, width), 1 << (bits - 1), np.uint8)
+        zeros = middle(bits, blocks, width)
     elif fractional:
         zeros = graph.swap_last_axes(graph.reshape(given_zeros, width, blocks))
     else:
-        zeros = unpack(given_zeros, width, blocks, bits, "zero_points").T
+        zeros = unpack(given_zeros, width, blocks, bits, "zero_points", transposed=True)
     if groups is None and not fractional:
         weights = graph.op("DequantizeLinear", steps, scales, zeros, axis=0, block_size=block_size)
     else:  # as HQQ and GPTQ write them, which DequantizeLinear cannot say

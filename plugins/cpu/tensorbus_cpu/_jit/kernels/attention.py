@@ -8,7 +8,7 @@ whenever a block raises the greatest score.
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -19,6 +19,9 @@ from tensorbus_cpu._jit.kernels.gemm import Tile, row_tiles
 from tensorbus_cpu._jit.kernels.space import Space, space
 from tensorbus_cpu._jit.llvm import (
     F32,
+    I32,
+    I64,
+    U32,
     Function,
     Pointer,
     Value,
@@ -33,9 +36,48 @@ from tensorbus_cpu._jit.tensors import View
 
 WIDEST_HEAD = 256  # queries and results are on the stack
 _KEYS = 192
-_LOWEST = float(
-    np.finfo(np.float32).min
-)  # as the first peak, it lets a whole block be masked with infinities
+# As the first peak, it lets a whole block be masked with infinities.
+LOWEST = float(np.finfo(np.float32).min)
+
+
+class Horizon:
+    """Which keys each query sees: all of them if the `window` is None, and it then reads no arguments.
+
+    Otherwise attention is causal. It reads each sequence's first position and its length, and a query sees
+    the keys up to its own position: the last `window` of them, unless that is 0.
+    """
+
+    def __init__(self, k: KernelFunction, window: int | None) -> None:
+        self._k, self._window = k, window
+        self.is_causal = window is not None
+        self._bounds = [k.pointer(I64) for _ in range(2 * self.is_causal)]
+
+    def enter(self, offsets: list[Value]) -> list[Value]:
+        """Turn to the sequence whose offset is the last of these, and return the others."""
+        if not self.is_causal:
+            return offsets
+        self._start, self._length = (bound[offsets[-1]] for bound in self._bounds)
+        return offsets[:-1]
+
+    def keys(self, first: Value, end: Value, count: Value) -> tuple[Value, Value]:
+        """The range of the `count` keys that any of the queries from `first` to `end` sees."""
+        if not self.is_causal:
+            return self._k.index(0), count
+        oldest = minimum(self._start + first + 1, self._length) - (self._window or 0)
+        newest = minimum(minimum(self._start + end, self._length), count)
+        return maximum(oldest, 0) if self._window else self._k.index(0), newest
+
+    def masker(self, first: Value, lanes: int) -> Callable[[Value, Value], Value]:
+        """A function that takes a key and its scores for the queries from `first`, and hides those unseen."""
+        if not self.is_causal:
+            return lambda _, scores: scores
+        own = minimum(self._k.lane_numbers(lanes) + (self._start + first).to(I32), (self._length - 1).to(I32))
+
+        def mask(key: Value, scores: Value) -> Value:
+            age = (own - key.to(I32)).to(U32)
+            return select(age < min(self._window or 2**31 - 1, 2**31 - 1), scores, -math.inf)
+
+        return mask
 
 
 @dataclass(frozen=True)
@@ -47,6 +89,7 @@ class Attention(Kernel):
         columns: the length of a value.
         scores: what becomes of each product before softmax, in vectors along the queries.
         zeroes_nan: a query whose softmax is NaN, as when all its keys are masked, gives zeros.
+        window: as `Horizon` takes it.
     """
 
     tile: Tile
@@ -54,15 +97,28 @@ class Attention(Kernel):
     columns: int
     scores: Expression
     zeroes_nan: bool
+    window: int | None = None
 
-    def call(self, queries: View, keys: View, values: View, target: View, operands: Sequence[View]) -> Call:
-        """The matrices are [*batch, rows, columns] with dense rows, the operands [*batch, queries, keys]."""
+    def call(
+        self,
+        queries: View,
+        keys: View,
+        values: View,
+        target: View,
+        operands: Sequence[View],
+        bounds: Sequence[View] = (),
+    ) -> Call:
+        """The matrices are [*batch, rows, columns] with dense rows, the operands [*batch, queries, keys].
+
+        `bounds` are what `Horizon` reads, shaped [*batch] and alike in their strides.
+        """
         *batch, count, _ = target.shape
         views, length = [queries, keys, values, target, *operands], keys.shape[-2]
         arguments = [
             *views[:3],
             *expression_arguments(views[3:], [view.strides[-2] for view in views[3:]]),
-            space(views, range(len(batch))),
+            *bounds,
+            space([*views, *bounds[:1]], range(len(batch))),
             *(view.strides[-2] for view in views[:4]),
             *(view.strides[-1] for view in operands),
             *(count, length),
@@ -74,7 +130,8 @@ class Attention(Kernel):
         width = self.tile.width
         matrices = [k.pointer(F32) for _ in range(3)]
         scores = Evaluator(k, self.scores)
-        batches = Space(k, 3 + len(scores.origin))
+        horizon = Horizon(k, self.window)
+        batches = Space(k, 3 + len(scores.origin) + horizon.is_causal)
         query_stride, key_stride, value_stride, target_stride = k.integers(4)
         operand_strides = [k.index(0), *k.integers(len(self.scores.sources))]
         count, length = k.integers(2)
@@ -85,16 +142,21 @@ class Attention(Kernel):
         zero = k.constant(F32.times(width), 0)
 
         for head, first_panel, last_panel in k.runs(k.begin, k.end, (count + width - 1) // width):
-            queries, keys, values, *origin = scores.moved([*matrices, *scores.origin], batches.offsets(head))
+            offsets = horizon.enter(batches.offsets(head))
+            queries, keys, values, *origin = scores.moved([*matrices, *scores.origin], offsets)
             for first in k.range(first_panel * width, last_panel * width, width):
                 present = minimum(count - first, width)
                 self._read(k, queries + first * query_stride, query_stride, present, panel)
-                peak, total = k.variable(zero.like(_LOWEST)), k.variable(zero)
+                peak, total = k.variable(zero.like(LOWEST)), k.variable(zero)
                 for column in k.range(0, self.columns):
                     (results + column * width).store(zero)
 
-                for start in k.range(0, length, _KEYS):
-                    block, earlier_peak = minimum(length - start, _KEYS), peak.value
+                (low, high), masked = (
+                    horizon.keys(first, first + present, length),
+                    horizon.masker(first, width),
+                )
+                for start in k.range(low, high, _KEYS):
+                    block, earlier_peak = minimum(high - start, _KEYS), peak.value
                     depth = k.index(self.depth)
                     self._multiply(
                         k, keys + start * key_stride, (key_stride, 1), block, depth, panel, weights
@@ -104,7 +166,7 @@ class Attention(Kernel):
                             row = scores.moved(origin, [(start + key) * each for each in operand_strides])
                             home = weights + key * width
                             score = scores.evaluate(row, first, None if whole else present, home.load(width))
-                            home.store(score)
+                            home.store(score := masked(start + key, score))
                             peak.value = maximum(peak.value, score)  # a NaN spreads through the sum instead
                     fading = maths.exp_of_negative(earlier_peak - peak.value)
                     total.value *= fading

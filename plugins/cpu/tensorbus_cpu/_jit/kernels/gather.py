@@ -12,32 +12,43 @@ from tensorbus_cpu._jit.llvm import F32, I64, Count, Pointer, Type, Value, fma, 
 from tensorbus_cpu._jit.tensors import View
 
 
+def checked_index(k: KernelFunction, index: Value, length: Value) -> Value:
+    """A negative index counts from the end, and one out of range fails the call."""
+    index = index.to(I64)
+    with k.when((index < -length) | (index >= length)):
+        k.fail()
+    return select(index < 0, index + length, index)
+
+
+def index_failure(indices: View, length: int) -> Callable[[Callable[[View], Array]], str]:
+    def failure(read: Callable[[View], Array]) -> str:
+        found = read(indices)
+        culprit = found[(found < -length) | (found >= length)].flat[0]
+        return f"index {culprit} is out of bounds for an axis of size {length}"
+
+    return failure
+
+
 @dataclass(frozen=True)
 class Gather(Kernel):
-    """An item is one picked row. Negative indices count from the end, and one out of range fails the call."""
+    """An item is one picked row."""
 
     element: Type
     index: Type
 
     def call(self, source: View, indices: View, target: View, outer: int, length: int, inner: int) -> Call:
-        def failure(read: Callable[[View], Array]) -> str:
-            found = read(indices)
-            culprit = found[(found < -length) | (found >= length)].flat[0]
-            return f"index {culprit} is out of bounds for an axis of size {length}"
-
         count = math.prod(indices.shape)
         arguments: list[Argument] = [source, indices, target, length, count, inner]
-        return Call(self, outer * count, outer * count * (inner / 4 + 2), arguments, failure)
+        return Call(
+            self, outer * count, outer * count * (inner / 4 + 2), arguments, index_failure(indices, length)
+        )
 
     def emit(self, k: KernelFunction) -> None:
         source, indices, target = k.pointer(self.element), k.pointer(self.index), k.pointer(self.element)
         length, picks, inner = k.integers(3)
         for matrix, first, last in k.runs(k.begin, k.end, picks):
             for pick in k.range(first, last):
-                index = indices[pick].to(I64)
-                with k.when((index < -length) | (index >= length)):
-                    k.fail()
-                row = source + (matrix * length + select(index < 0, index + length, index)) * inner
+                row = source + (matrix * length + checked_index(k, indices[pick], length)) * inner
                 result = target + (matrix * picks + pick) * inner
                 for single in k.branch(inner.eq(1)):
                     if single:

@@ -12,7 +12,7 @@ import numpy as np
 
 from tensorbus.plugin import Array, DType
 from tensorbus_cpu._jit.kernels.gemm import Gemm
-from tensorbus_cpu._jit.llvm import F32, I32, Type, Value
+from tensorbus_cpu._jit.llvm import F32, I32, Function, Type, Value
 from tensorbus_cpu._jit.target import Target
 
 _I8, _I16 = Type("i", 8), Type("i", 16)
@@ -38,6 +38,36 @@ def _accumulate(total: Value, terms: Value) -> Value:
     """Add two neighbouring terms to each lane. Unfenced, LLVM reorders the sums and runs out of registers."""
     even, odd = (terms.shuffle(range(first, terms.type.lanes, 2)) for first in (0, 1))
     return (total + (even + odd)).view(F32).apply("arithmetic.fence")
+
+
+class ByteSums:
+    """A vector of sums of products of unsigned and signed bytes, four to a lane.
+
+    Without VNNI they are kept in 16 bits until the end, which holds eight steps with unsigned nibbles.
+    """
+
+    def __init__(self, k: Function, initial: Value) -> None:
+        self._k, self._initial, self._dot = k, initial, _intrinsic(_VNNI, k.target)
+        self._sums = k.variable(initial if self._dot else k.constant(_I16.times(2 * k.lanes), 0))
+
+    @staticmethod
+    def can_multiply(target: Target, unsigned_bits: int) -> bool:
+        return bool(_intrinsic(_VNNI, target) or (unsigned_bits <= 4 and _intrinsic(_BYTE_PAIRS, target)))
+
+    def add(self, unsigned: Value, signed: Value) -> None:
+        k, sums, factors = self._k, self._sums.value, (unsigned.view(_I8), signed.view(_I8))
+        if self._dot:
+            self._sums.value = k.call(self._dot, sums.type, sums, *factors)
+        else:
+            pairs = k.call(_intrinsic(_BYTE_PAIRS, k.target) or "", sums.type, *factors)
+            self._sums.value = (sums + pairs).view(F32).apply("arithmetic.fence").view(_I16)
+
+    def result(self) -> Value:
+        sums = self._sums.value
+        if self._dot:
+            return sums
+        ones = sums.like(1).view(F32).apply("arithmetic.fence").view(_I16)  # so that LLVM sees a product
+        return _accumulate(self._initial, sums.to(I32) * ones.to(I32)).view(I32)
 
 
 class IntegerGemm(Gemm):

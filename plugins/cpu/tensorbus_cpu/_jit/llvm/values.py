@@ -192,10 +192,12 @@ class Instructions:
     def index(self, number: Value | int) -> Value:
         return number.to(I64) if isinstance(number, Value) else self.constant(I64, number)
 
+    def lane_numbers(self, lanes: int) -> Value:
+        return Value(self, I32.times(lanes), f"<{', '.join(f'i32 {lane}' for lane in range(lanes))}>")
+
     def mask(self, lanes: int, count: Value) -> Value:
         """True in the first `count` lanes."""
-        numbers = ", ".join(f"i32 {lane}" for lane in range(lanes))
-        return Value(self, I32.times(lanes), f"<{numbers}>") < count.to(I32)
+        return self.lane_numbers(lanes) < count.to(I32)
 
     def _labels(self, count: int) -> list[str]:
         return [f"b{next(self._numbers)}" for _ in range(count)]

@@ -1,7 +1,9 @@
 """From nodes to steps. Importing a module registers its operators."""
 
 from tensorbus_cpu._jit.lowerings import (  # noqa: F401
+    block_weights,
     convolution,
+    decoding,
     elementwise,
     gathering,
     integer_products,

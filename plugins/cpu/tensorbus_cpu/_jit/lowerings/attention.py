@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from tensorbus.plugin import Node, Subgraph, Value, attributes, constant, op_name
+from tensorbus.plugin import Node, Subgraph, Symbol, Value, attributes, constant, op_name
 from tensorbus_cpu._jit.binder import Binder
 from tensorbus_cpu._jit.chain import Chain, Elementwise
 from tensorbus_cpu._jit.kernel import Call
 from tensorbus_cpu._jit.kernels.attention import WIDEST_HEAD, Attention
+from tensorbus_cpu._jit.kernels.few_queries import FewQueryAttention
 from tensorbus_cpu._jit.kernels.gemm import Tile
 from tensorbus_cpu._jit.lowerings.matmul import result_order, with_last_innermost
 from tensorbus_cpu._jit.nodes import dtype_of, shape_of
@@ -96,6 +97,15 @@ def _depth(found: Found) -> int:
     return next((size for size in (queries[-1], keys[-2]) if isinstance(size, int)), 0)
 
 
+def attention_tile(program: Program) -> Tile:
+    return Tile(6 if program.target.registers < 32 else 8, 2, program.target.lanes)
+
+
+def has_few_queries(count: int, tile: Tile) -> bool:
+    """Whether they would leave so many of a tile's lanes idle that `FewQueryAttention` is quicker."""
+    return 4 * count <= tile.width
+
+
 def lower_attention(program: Program, found: Found) -> None:
     def rows_of(value: Value | None, *, flipped: bool = False) -> Tensor:
         tensor = program.tensor(value)
@@ -113,11 +123,15 @@ def lower_attention(program: Program, found: Found) -> None:
     chain.define(found.first.outputs[0], chain.accumulator())
     chain.extend(found.scoring)
     target = program.define(result, result_order(program, result))
-    tile = Tile(6 if program.target.registers < 32 else 8, 2, program.target.lanes)
+    tile = attention_tile(program)
     columns = shape_of(found.second.inputs[1])[-1]
     assert isinstance(columns, int)
     expression = chain.expression(scores, len(shape_of(scores)) - 2)
     kernel = program.load(Attention(tile, _depth(found), columns, expression, bool(found.guard)))
+    few = None
+    if isinstance(count := shape_of(result)[-2], Symbol) or has_few_queries(count, tile):
+        expression = chain.expression(scores, len(shape_of(scores)) - 1)
+        few = program.load(FewQueryAttention(1, _depth(found), columns, expression, bool(found.guard)))
 
     @program.step("Attention", found.nodes)
     def bind(binder: Binder) -> Iterator[Call]:
@@ -125,10 +139,14 @@ def lower_attention(program: Program, found: Found) -> None:
         queries, keys, values = map(binder.view, matrices)
         *batch, count, _ = out.shape
         length = values.shape[-2]
-        yield kernel.call(
+        views = [
             queries.broadcast((*batch, count, queries.shape[-1])),
             keys.broadcast((*batch, length, keys.shape[-1])),
             values.broadcast((*batch, length, columns)),
             out,
-            [binder.view(operand).broadcast((*batch, count, length)) for operand in chain.operands],
-        )
+            *(binder.view(operand).broadcast((*batch, count, length)) for operand in chain.operands),
+        ]
+        chosen = few if few is not None and has_few_queries(count, tile) else kernel
+        if chosen is few:
+            views = [view.unsqueezed(len(batch)) for view in views]
+        yield chosen.call(views[0], views[1], views[2], views[3], views[4:])

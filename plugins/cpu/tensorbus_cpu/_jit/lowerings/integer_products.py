@@ -16,7 +16,7 @@ from tensorbus_cpu._jit.kernels.gemm import Tile
 from tensorbus_cpu._jit.kernels.integer_gemm import IntegerGemm
 from tensorbus_cpu._jit.kernels.pack import pack_panels
 from tensorbus_cpu._jit.llvm import F32, I32, Type
-from tensorbus_cpu._jit.lowerings import matmul, winograd  # noqa: F401 - registered first, so tried last
+from tensorbus_cpu._jit.lowerings import block_weights, winograd  # noqa: F401 - registered first, so tried last
 from tensorbus_cpu._jit.lowerings.convolution import _offsets, _Product
 from tensorbus_cpu._jit.lowerings.elementwise import lower_chain
 from tensorbus_cpu._jit.lowerings.integer_operands import (

@@ -49,14 +49,7 @@ def _product(program: Program, unit: Unit) -> None:
     tile = Tile.choose(program.target, _known(right_shape[-1]) if has_columns else 1)
     panels = (_packed_weights if fixed else _packed_activations)(program, right, flipped, tile.width)
 
-    chain = Chain(program)
-    term = chain.accumulator()
-    if given.get("alpha", 1) != 1:
-        term = chain.apply("Mul", term, chain.constant(given["alpha"]))
-    if (addend := input_of(node, 2)) is not None and given["beta"] != 0:
-        term = chain.apply("multiply_add", chain.term(addend), chain.constant(given["beta"]), term)
-    chain.define(node.outputs[0], term)
-    chain.extend(unit.epilogue)
+    chain = product_chain(program, unit)
     target = program.define(unit.result, result_order(program, unit.result))
     epilogue = chain.expression(unit.result, target.rank - 1 if has_columns else None)
     kernel = program.load(Gemm.of(tile, depth, columns, epilogue))
@@ -75,6 +68,19 @@ def _product(program: Program, unit: Unit) -> None:
         yield from packing
         packed = packed.broadcast(shape[:batch_rank]) if batch_rank else packed
         yield kernel.call(starts, [0], rows.shape[-1], packed, results, batch_rank)
+
+
+def product_chain(program: Program, unit: Unit) -> Chain:
+    """Gemm's scaling and addend, and then the epilogue."""
+    node, given, chain = unit.node, attributes(unit.node), Chain(program)
+    term = chain.accumulator()
+    if given.get("alpha", 1) != 1:
+        term = chain.apply("Mul", term, chain.constant(given["alpha"]))
+    if (addend := input_of(node, 2)) is not None and given["beta"] != 0:
+        term = chain.apply("multiply_add", chain.term(addend), chain.constant(given["beta"]), term)
+    chain.define(node.outputs[0], term)
+    chain.extend(unit.epilogue)
+    return chain
 
 
 def with_last_innermost(order: Order) -> Order:

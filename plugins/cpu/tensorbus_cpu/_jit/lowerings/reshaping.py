@@ -15,7 +15,7 @@ def permutation(node: Node) -> Order:
 
 
 @lowers("Transpose")
-def _transpose(program: Program, unit: Unit) -> None:
+def transpose(program: Program, unit: Unit) -> None:
     moved = program.tensor(unit.node.inputs[0]).transposed(permutation(unit.node))
     program.alias(unit.result, moved, moved.order)
 

@@ -1,0 +1,92 @@
+"""Benchmarks of a language model that writes text with its cache held as state."""
+
+from __future__ import annotations
+
+import statistics
+from collections.abc import Callable, Iterator
+from functools import partial
+
+import numpy as np
+
+import tensorbus
+from benchmarks.engines import OURS, OnnxRuntime
+from benchmarks.harness import Expectation, Settings
+from benchmarks.models import Case, Tensors
+from benchmarks.report import Table
+
+CACHE = {"past_key_values.*": "present.*"}
+PROMPT, TOKENS = 16, 47
+
+
+def bandwidth(settings: Settings) -> Iterator[Table]:
+    """decoding with the cache as state: the weights over a token's time, as a share of the read bandwidth"""
+    table = Table(
+        "Decoding with the cache as state: share of the read bandwidth, 1 thread", "%", compare=False
+    )
+    for case in settings.cases("smol", "smol-int4"):
+        with table.row(case.name) as row:
+            model = tensorbus.load(case.path(), options={"cpu": {"threads": 1}}, state=CACHE)
+            prompt = case.inputs(length=PROMPT, past=0)
+            exact = Expectation.of(case, prompt)
+            first = model.run({spec.name: prompt[spec.name] for spec in model.inputs})
+            cache = {name.replace("past_key_values", "present"): model.state[name] for name in model.state}
+            row.check(OURS, first | cache, exact)
+            # As many bytes as the weights, so that both are found in the same level of the caches.
+            weights = np.ones(case.path().with_suffix(".onnx.data").stat().st_size // 8, np.int64)
+            seconds = settings.take_turns(
+                {
+                    "token": partial(_token_time, model, prompt["input_ids"], settings),
+                    "read": partial(_read_time, weights, settings),
+                }
+            )
+            row.values[OURS] = seconds["read"] / seconds["token"]
+            row.label += (
+                f": {seconds['token'] * 1e3:.1f} ms; {weights.nbytes / seconds['read'] / 1e9:.1f} GB/s"
+            )
+    yield table
+
+
+def _read_time(array: np.typing.NDArray[np.int64], settings: Settings) -> float:
+    return min(settings.timed(array.max) for _ in range(5))
+
+
+def _token_time(model: tensorbus.Model, prompt: np.typing.NDArray[np.int64], settings: Settings) -> float:
+    model.state.reset()
+    model.run(_step(prompt, PROMPT))
+    steps = (_step(prompt[:, :1], PROMPT + count + 1) for count in range(TOKENS))
+    return statistics.mean(settings.timed(partial(model.run, inputs)) for inputs in steps)
+
+
+def _step(tokens: np.typing.NDArray[np.int64], total: int) -> Tensors:
+    return {"input_ids": tokens, "attention_mask": np.ones((1, total), np.int64)}
+
+
+def same_text(settings: Settings) -> Iterator[Table]:
+    """how many of 30 greedy tokens are ONNX Runtime's"""
+    table = Table("Greedy tokens that are ONNX Runtime's, of 30", "x", compare=False)
+    for case in settings.cases("smol"):
+        with table.row(case.name) as row:
+            model = tensorbus.load(case.path(), options={"cpu": {"threads": 1}}, state=CACHE)
+            ours, theirs = (_greedy(run, case) for run in (model.run, _with_cache_fed_back(case)))
+            row.values[OURS] = np.equal(ours, theirs).sum().item()
+            row.check(OURS, {"tokens": np.array(ours)}, Expectation({"tokens": np.array(theirs)}, 0.0))
+    yield table
+
+
+def _with_cache_fed_back(case: Case) -> Callable[[Tensors], Tensors]:
+    engine, feed = OnnxRuntime(case.path(), 1), case.inputs(past=0)
+
+    def run(inputs: Tensors) -> Tensors:
+        answer = engine.answer(feed | inputs)
+        feed.update({n.replace("present", "past_key_values"): x for n, x in answer.items() if n != "logits"})
+        return answer
+
+    return run
+
+
+def _greedy(run: Callable[[Tensors], Tensors], case: Case) -> list[int]:
+    tokens, written = case.inputs(length=PROMPT)["input_ids"], list[int]()
+    while len(written) < 30:
+        tokens = run(_step(tokens, PROMPT + len(written)))["logits"][:, -1:].argmax(-1)
+        written.append(tokens.item())
+    return written
