@@ -69,7 +69,9 @@ from tensorbus._ops import (
     reference_operator,
 )
 from tensorbus._plugin_kit import (
+    ClippedCalibration,
     Lifetime,
+    NumberFormat,
     NumpyDevice,
     NumpyTask,
     SimulatedMemory,
@@ -106,6 +108,7 @@ __all__ = [
     "Buffer",
     "Calibration",
     "Claim",
+    "ClippedCalibration",
     "ConfigError",
     "DType",
     "Device",
@@ -129,6 +132,7 @@ __all__ = [
     "ModelGraph",
     "ModelSource",
     "Node",
+    "NumberFormat",
     "NumpyDevice",
     "NumpyTask",
     "Offer",

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import tensorbus
-from tensorbus.plugin import Calibration
+from tensorbus.plugin import Calibration, ClippedCalibration, NumberFormat
 from tests.helpers import normal
 from tests.manager.samples import WEIGHT, Card, counter_model, layers_model
 
@@ -44,3 +44,28 @@ def test_state_is_carried_from_sample_to_sample(runtime):
 def test_samples_of_the_wrong_shape_are_named(runtime):
     with pytest.raises(tensorbus.InputError, match=r"'x' is \[\?, 4\], but the sample is \[5\]"):
         ranges(runtime, layers_model("N"), {"x": normal(3, 5)})
+
+
+def clipped_range(runtime, x, **rule):
+    return ranges(runtime, layers_model("N"), ClippedCalibration(Calibration({"x": x}), **rule))["x"]
+
+
+@pytest.mark.parametrize("percent", [90, 99.9, 100])
+def test_a_percentile_is_that_of_all_samples_whatever_the_outliers(runtime, percent):
+    x = np.random.default_rng(0).laplace(size=(10, 2000, 4)).astype(np.float32)
+    x[3, 0, :2] = 1e20, np.nan
+    wanted = np.nanpercentile(x, [100 - percent, percent])
+    assert clipped_range(runtime, x, percentile=percent) == pytest.approx(tuple(wanted), rel=0.01)
+
+
+@pytest.mark.parametrize("name", ["int4", "uint4", "int8"])
+def test_the_least_error_range_is_as_good_as_any(runtime, name):
+    x = (np.random.default_rng(0).laplace(size=(5, 1000, 4)) + 1).astype(np.float32)
+    number_format = NumberFormat.named(name)
+
+    def error(covering):
+        return np.square(number_format.round(x, covering=covering)[0] - x).sum()
+
+    shares = np.linspace(0.2, 1, 17)
+    best = min(error((x.min() * low, x.max() * high)) for low in shares for high in shares)
+    assert error(clipped_range(runtime, x, least_error=number_format)) < 1.05 * best

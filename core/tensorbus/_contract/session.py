@@ -42,6 +42,7 @@ class Host(ABC):
 
         The whole model runs on the host, once for each calibration, with its state carried from sample to
         sample. Constants, and tensors in a branch that no sample takes, are not listed.
+        A `ClippedCalibration` gives ranges that leave outliers out. Memory does not grow with the samples.
 
         The values between an operator's parts join the mapping once those are offered, so keep the
         mapping itself and no copy of it.

@@ -17,6 +17,7 @@ from tensorbus._locks import fork_safe_lock
 from tensorbus._observers import ExposingTask
 from tensorbus._ops import Operation, Operators
 from tensorbus._placement import Splitter
+from tensorbus._plugin_kit import ClippedCalibration, Histogram
 from tensorbus._simplify import Parts
 from tensorbus.errors import InputError, name_list
 
@@ -27,9 +28,14 @@ class Ranges(Mapping[str, Range]):
     """The ranges of a model's tensors, and of those between the parts that are placed or on offer.
 
     Most devices never ask for the latter, which take another pass over the samples when one does.
+    `histograms` has one for each tensor, if they were asked for.
     """
 
-    def __init__(self, calibrate: Callable[[RangeFinder], None], splitter: Splitter | None) -> None:
+    def __init__(
+        self, calibrate: Callable[[RangeFinder], None], splitter: Splitter | None, with_histograms: bool
+    ) -> None:
+        self.histograms: dict[str, Histogram] = {}
+        self._with_histograms = with_histograms
         self._calibrate = calibrate
         self._splitter = splitter
         self._ranges: dict[str, Range] = {}
@@ -72,10 +78,35 @@ class Ranges(Mapping[str, Range]):
         return found
 
     def _measure(self, parts: Mapping[str, Sequence[Parts]]) -> None:
-        finder = RangeFinder(parts, self._splitter.operators if self._splitter else {})
+        finder = RangeFinder(parts, self._splitter.operators if self._splitter else {}, self._with_histograms)
         self._calibrate(finder)
+        self.histograms = finder.histograms | self.histograms
         self._ranges = finder.ranges | self._ranges
         self._sought.update(name for each in parts.values() for name in _names(each))
+
+
+class ClippedRanges(Mapping[str, Range]):
+    """The ranges under a rule for outliers, each worked out when it is first asked for."""
+
+    def __init__(self, whole: Ranges, calibration: ClippedCalibration) -> None:
+        self._whole = whole
+        self._calibration = calibration
+        self._ranges: dict[str, Range] = {}
+
+    def __getitem__(self, name: str) -> Range:
+        if name not in self._ranges:
+            whole = self._whole[name]
+            self._ranges[name] = self._calibration._clipped(self._whole.histograms[name], whole)
+        return self._ranges[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._whole)
+
+    def __len__(self) -> int:
+        return len(self._whole)
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return dict, (dict(self),)
 
 
 def _names(all_parts: Iterable[Parts]) -> Iterator[str | None]:
@@ -88,8 +119,12 @@ class RangeFinder:
     `parts` are computed too, with NumPy, from the inputs of the nodes whose names they are listed under.
     """
 
-    def __init__(self, parts: Mapping[str, Sequence[Parts]], operators: Operators) -> None:
+    def __init__(
+        self, parts: Mapping[str, Sequence[Parts]], operators: Operators, with_histograms: bool
+    ) -> None:
         self.ranges: dict[str, Range] = {}
+        self.histograms: dict[str, Histogram] = {}
+        self._with_histograms = with_histograms
         self._parts = parts
         self._operators = operators
 
@@ -132,6 +167,8 @@ class RangeFinder:
         name = value.name or ""
         lowest, highest = self.ranges.get(name, (low, high))
         self.ranges[name] = (min(lowest, low), max(highest, high))
+        if self._with_histograms:
+            self.histograms.setdefault(name, Histogram()).add(array)
 
 
 def run_samples(runner: Recovery, context: ModelContext, calibration: Calibration) -> None:

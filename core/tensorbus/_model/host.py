@@ -16,8 +16,9 @@ from tensorbus._device import DeviceSession, Garbage, ModelContext, SharedDevice
 from tensorbus._executor import HybridModel, Recovery
 from tensorbus._graph import Array, ModelGraph, Subgraph, info
 from tensorbus._locks import fork_safe_lock
-from tensorbus._model.calibration import RangeFinder, Ranges, run_samples
+from tensorbus._model.calibration import ClippedRanges, RangeFinder, Ranges, run_samples
 from tensorbus._placement import Flow, Splitter
+from tensorbus._plugin_kit import ClippedCalibration
 from tensorbus._simplify import simplify
 from tensorbus.errors import InvalidParameterError
 
@@ -36,6 +37,7 @@ class HostService(Host):
         self._host_device = host_device
         self._hybrid: HybridModel | None = None
         self._ranges: dict[Calibration, Mapping[str, tuple[float, float]]] = {}
+        self._histograms: dict[int, Ranges] = {}
         self._lock = fork_safe_lock()
 
     def compile(self, graph: Subgraph | ir.Model | onnx.ModelProto) -> HostFunction:
@@ -54,14 +56,20 @@ class HostService(Host):
     def ranges(self, calibration: Calibration) -> Mapping[str, tuple[float, float]]:
         with self._lock:
             if calibration not in self._ranges:
-                self._ranges[calibration] = Ranges(
-                    functools.partial(self._calibrate, calibration), self._splitter
-                )
+                self._ranges[calibration] = self._measured(calibration)
             return self._ranges[calibration]
 
     def close(self) -> None:
         if self._hybrid is not None:
             self._hybrid.close_now()
+
+    def _measured(self, calibration: Calibration) -> Mapping[str, tuple[float, float]]:
+        calibrate = functools.partial(self._calibrate, calibration)
+        if not isinstance(calibration, ClippedCalibration):
+            return Ranges(calibrate, self._splitter, with_histograms=False)
+        if (samples := id(calibration._source)) not in self._histograms:
+            self._histograms[samples] = Ranges(calibrate, self._splitter, with_histograms=True)
+        return ClippedRanges(self._histograms[samples], calibration)
 
     def _calibrate(self, calibration: Calibration, finder: RangeFinder) -> None:
         graph, hybrid = self._context.graph, self._new_hybrid(finder.wrap)

@@ -1,6 +1,8 @@
 """What every plugin would otherwise write for itself. `tensorbus.plugin` is its public face."""
 
+from tensorbus._plugin_kit.clipping import ClippedCalibration, Histogram
 from tensorbus._plugin_kit.memory_plan import Lifetime, plan_memory
+from tensorbus._plugin_kit.number_formats import NumberFormat
 from tensorbus._plugin_kit.numpy_device import NumpyDevice, NumpyTask
 from tensorbus._plugin_kit.passes import fold_batch_norm
 from tensorbus._plugin_kit.simulated_memory import ALIGNMENT, SimulatedMemory, aligned_bytes, out_of_memory
@@ -11,8 +13,11 @@ __all__ = [
     "ALIGNMENT",
     "PLAN_FIELDS",
     "BlockingLaunch",
+    "ClippedCalibration",
+    "Histogram",
     "LaunchProxy",
     "Lifetime",
+    "NumberFormat",
     "NumpyDevice",
     "NumpyTask",
     "PlanWrapper",

@@ -106,7 +106,7 @@ def _plain(value: Any) -> Any:
         return None
     if isinstance(value, enum.Enum):
         return _plain(value.value)
-    if dataclasses.is_dataclass(value):
+    if dataclasses.is_dataclass(value) and "__str__" not in vars(type(value)):
         return {name: _plain(getattr(value, name)) for name in settings_of(type(value))}
     if isinstance(value, Mapping):
         return {str(key): _plain(item) for key, item in value.items()}

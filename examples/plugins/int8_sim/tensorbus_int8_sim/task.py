@@ -16,6 +16,7 @@ from tensorbus.plugin import (
     Claim,
     Launch,
     Lifetime,
+    NumberFormat,
     Plan,
     Refusal,
     Session,
@@ -34,19 +35,8 @@ from tensorbus.plugin import (
 )
 from tensorbus_int8_sim.chip import Chip, Conversion, Convolution
 
-
-@dataclass(frozen=True)
-class Encoding:
-    """real = scale * (code - zero)"""
-
-    scale: float
-    zero: int
-
-    @classmethod
-    def covering(cls, low: float, high: float) -> Encoding:
-        low, high = min(low, 0.0), max(high, 0.0)  # padding and Relu need an exact zero
-        scale = (high - low) / 255 or 1.0
-        return cls(scale, round(-128 - low / scale))
+WEIGHTS = NumberFormat.named("int8_channel")
+ACTIVATIONS = NumberFormat.named("int8", scale_rule="asymmetric")
 
 
 @dataclass(frozen=True)
@@ -99,12 +89,14 @@ class ChipTask(Task, Plan):
         return [outputs[value] for value in self._subgraph.outputs]
 
     def _convert(self, instruction: str, value: Value, source: int, target: int) -> int:
-        encoding = self._encoding(value)
-        job = Conversion(source, target, info(value).size, encoding.zero, encoding.scale)
+        scale, zero = self._encoding(value)
+        job = Conversion(source, target, info(value).size, zero, scale)
         return self._chip.execute(instruction, job)
 
-    def _encoding(self, value: Value) -> Encoding:
-        return Encoding.covering(*self._ranges[value.name or ""])
+    def _encoding(self, value: Value) -> tuple[float, int]:
+        """The scale and the zero point: real = scale * (code - zero)."""
+        scale, zero = ACTIVATIONS.scale_for(*self._ranges[value.name or ""])
+        return float(scale), int(zero)
 
     def _layer(self, claim: Claim, session: Session) -> Layer:
         conv, last = claim.nodes[0], claim.nodes[-1]
@@ -113,21 +105,19 @@ class ChipTask(Task, Plan):
             raise Refusal("needs an input that is not constant", claim.nodes)
 
         weight, bias = _parameters(claim)
-        rows = weight.reshape(len(weight), -1).astype(np.float64)
-        scales = np.abs(rows).max(axis=1) / 127
-        codes = np.rint(rows / np.where(scales, scales, 1)[:, None]).astype(np.int8)
-        source, target = self._encoding(x), self._encoding(y)
+        rows = WEIGHTS.quantize(weight.reshape(len(weight), -1))
+        (x_scale, x_zero), (y_scale, y_zero) = self._encoding(x), self._encoding(y)
         tables = {
-            "weights": session.upload(codes),
-            "gains": session.upload((scales * source.scale / target.scale).astype(np.float32)),
-            "offsets": session.upload((bias / target.scale).astype(np.float32)),
+            "weights": session.upload(rows.codes),
+            "gains": session.upload((rows.scales[:, 0] * (x_scale / y_scale)).astype(np.float32)),
+            "offsets": session.upload((bias / y_scale).astype(np.float32)),
         }
         self._weights += tables.values()
 
         shape = info(x).static_shape
         window = Window.of(attributes(conv), shape, weight.shape)
         fields: dict[str, Any] = {name: buffer.handle for name, buffer in tables.items()}
-        fields.update(x_zero=source.zero, y_zero=target.zero, relu=op_name(last) == "Relu")
+        fields.update(x_zero=x_zero, y_zero=y_zero, relu=op_name(last) == "Relu")
         fields.update(batch=shape[0], channels=shape[1], filters=len(weight))
         fields.update(groups=attributes(conv)["group"], pads=(0, *window.begin)[-2:])
         for name in ("input", "output", "kernel", "strides", "dilations"):
