@@ -5,7 +5,6 @@ from __future__ import annotations
 import dataclasses
 import html
 import importlib
-import itertools
 import json
 import string
 import warnings
@@ -26,11 +25,11 @@ from tensorbus._tools.explain import Explanation
 from tensorbus._tools.figures import format_figure
 from tensorbus._tools.profile import profile
 from tensorbus._tools.report import charts
+from tensorbus._tools.report.style import device_colours, page_style
 
 _MOST_RUNS = 12
 _MOST_REFUSALS = 5
 _PROFILED_RUNS = 3
-_HOST_COLOUR, _COLOURS = "#5b8fc7", ("#e08a1e", "#3a9d6e", "#9061c2", "#c2506d")
 
 
 def write_report(
@@ -54,6 +53,7 @@ def write_report(
         title=html.escape(
             f"Tensorbus: {', '.join(dict.fromkeys(Path(s.config.model).stem for _, s in chosen))}"
         ),
+        style=page_style(),
         status=status,
         headline=html.escape(headline),
         findings=_cells("li", findings),
@@ -73,8 +73,7 @@ def _analyse(name: str, settings: Settings, reporter: Reporter) -> dict[str, Any
         times = profile(workload, meter.node_work, _PROFILED_RUNS)
         model = workload.model
         explanation, memory = Explanation(model, meter), model.memory
-        palette = itertools.cycle(_COLOURS)
-        colours = {device: _HOST_COLOUR if device == HOST else next(palette) for device in memory}
+        colours = device_colours(memory)
         drawn = {
             "graph": charts.graph_chart(
                 loaded_model(model).graph, explanation.placement, meter.node_work, colours
