@@ -104,7 +104,7 @@ def compile_model(
         for index, fault in enumerate(settings.faults):
             arm_model(ArmedFault(fault), sessions, ("faults", index, "device"))
         loaded.load(flow, fallback=settings.on_device_error == "fallback")
-        model = Model(loaded, tied, settings.timeout)
+        model = Model(loaded, tied, settings.timeout, graph.model.metadata_props)
         _warn_if_unused(model, hybrid)
         warn_if_fragmented(model.stages, hybrid.sessions, settings.min_subgraph_nodes)
         for adopt in environment.on_compiled:

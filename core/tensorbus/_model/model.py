@@ -35,13 +35,21 @@ class Model:
     Attributes:
         name: the stem of its file.
         inputs, outputs: in the model's order, without those that are tied as state.
+        metadata: the keys and values that its file carries, such as class names or a vocabulary.
         state: the state that `run` uses unless it is given another.
         variables: one-element arrays that its devices share. `ge_global_step` counts finished runs.
     """
 
-    def __init__(self, loaded: LoadedModel, tied: Sequence[Variable], timeout: float | None) -> None:
+    def __init__(
+        self,
+        loaded: LoadedModel,
+        tied: Sequence[Variable],
+        timeout: float | None,
+        metadata: Mapping[str, str],
+    ) -> None:
         program = loaded.recovery.program
         self.name = loaded.name
+        self.metadata = dict(metadata)
         self.variables = loaded.variables
         inputs = [value for value in program.inputs if value is not None]
         self.inputs = [TensorSpec.of(value) for value in inputs[: len(inputs) - len(tied)]]
