@@ -101,6 +101,11 @@ class Registry:
         """The devices made so far, without looking for more."""
         return [*self._devices.values(), *self._stand_ins.values()]
 
+    @property
+    def substitutes(self) -> list[str]:
+        """The names of the stand-ins, such as a test's mocks."""
+        return list(self._stand_ins)
+
     def substitute(self, stand_in: Device) -> None:
         """Let a device answer to its name, whoever else has that, until it is withdrawn."""
         self._stand_ins[_checked_label(stand_in)] = stand_in

@@ -56,6 +56,7 @@ from tensorbus._graph import (
     release_pages,
     set_info,
 )
+from tensorbus._launcher import Provision, import_real
 from tensorbus._lazy import export_lazily
 from tensorbus._locks import fork_safe_lock
 from tensorbus._ops import (
@@ -141,6 +142,7 @@ __all__ = [
     "OutOfMemoryError",
     "Pattern",
     "Plan",
+    "Provision",
     "Refusal",
     "Region",
     "Resampling",
@@ -173,6 +175,7 @@ __all__ = [
     "format_shape",
     "has_reference",
     "hookimpl",
+    "import_real",
     "info",
     "is_constant",
     "match_chain",

@@ -23,6 +23,7 @@ _COMMANDS = (
     "compare",
     "profile",
     "bench",
+    "exec",
     "serve",
     "devices",
     "schema",

@@ -26,8 +26,12 @@ def tell(kind: Literal["error", "warning", "note"], message: str) -> None:
 
 
 def print_json(report: Mapping[str, Any]) -> None:
-    """Write one line of strict JSON, in which NaN and the infinities are strings."""
-    click.echo(json.dumps(_strict({"version": JSON_VERSION, **report}), allow_nan=False, default=str))
+    click.echo(json_text(report))
+
+
+def json_text(report: Mapping[str, Any]) -> str:
+    """One line of strict JSON, in which NaN and the infinities are strings."""
+    return json.dumps(_strict({"version": JSON_VERSION, **report}), allow_nan=False, default=str)
 
 
 def _strict(value: Any) -> Any:

@@ -98,7 +98,7 @@ class Settings:
         if is_config(target):
             document = read_yaml(Path(target))
             origins = {(): target} | {path: f"{target}:{line}" for path, line in document.lines.items()}
-            with _located(origins):
+            with at_origins(origins):
                 config = parse(Config, with_first_model(document.data))
             settings = cls(config, origins)
         else:
@@ -140,7 +140,7 @@ class Settings:
 
     def located(self) -> contextlib.AbstractContextManager[None]:
         """Inside this, a `ConfigError` gains the file and line of the setting that it is about."""
-        return _located(self.origins)
+        return at_origins(self.origins)
 
 
 def _narrowed(config: Config, whole: Matrix, flags: Config) -> Config:
@@ -186,7 +186,8 @@ def _normal(path: KeyPath) -> KeyPath:
 
 
 @contextlib.contextmanager
-def _located(origins: Mapping[KeyPath, str]) -> Iterator[None]:
+def at_origins(origins: Mapping[KeyPath, str]) -> Iterator[None]:
+    """Inside this, a `ConfigError` gains the origin of the nearest setting on its path."""
     try:
         yield
     except ConfigError as error:

@@ -9,10 +9,12 @@ import importlib
 import os
 from typing import Any
 
+from tensorbus._launcher import import_real
+
 
 def onnxruntime_session(path: os.PathLike[str], threads: int | None) -> Any:
     os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
-    peer = importlib.import_module("onnxruntime")
+    peer = import_real("onnxruntime")
     options = peer.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = threads or 0, 4
     return peer.InferenceSession(os.fspath(path), options, providers=["CPUExecutionProvider"])

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING
 
@@ -15,13 +16,36 @@ _INSTALLED = pytest.StashKey[list[str]]()
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
-    parser.getgroup("tensorbus").addoption(
+    add = parser.getgroup("tensorbus").addoption
+    add(
         "--tensorbus-device",
         action="append",
         default=[],
         metavar="NAME",
         help="run tests marked each_device on this device; repeat it for more (default: all installed)",
     )
+    add(
+        "--tensorbus-onnxruntime",
+        action="store_true",
+        help="put the stand-in in place of onnxruntime, for conftests and child processes too",
+    )
+    add("--tensorbus-onnxruntime-config", metavar="FILE", help="the same, with a config of `tensorbus exec`")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
+    """A conftest may import the application, which imports `onnxruntime`."""
+    given = early_config.known_args_namespace
+    if given.tensorbus_onnxruntime or given.tensorbus_onnxruntime_config:
+        from tensorbus.errors import ConfigError
+        from tensorbus.testing._onnxruntime import stand_in_provided
+
+        stack = contextlib.ExitStack()
+        try:
+            stack.enter_context(stand_in_provided(given.tensorbus_onnxruntime_config))
+        except ConfigError as error:
+            raise pytest.UsageError(str(error)) from None
+        early_config.add_cleanup(stack.close)
 
 
 def pytest_configure(config: pytest.Config) -> None:
@@ -72,6 +96,15 @@ def mock_device(tensorbus_sandbox: Sandbox) -> Callable[..., MockDevice]:
 def inject_fault(tensorbus_sandbox: Sandbox) -> Callable[..., ArmedFault]:
     """`inject_fault("cpu", "launch", nth=2)` arms a fault in every runtime that the test makes."""
     return tensorbus_sandbox.inject_fault
+
+
+@pytest.fixture
+def onnxruntime_on(tensorbus_sandbox: Sandbox) -> Iterator[Callable[..., None]]:
+    """`onnxruntime_on("ascend_sim", "cpu", ...)` sets the devices of the test's `onnxruntime` sessions."""
+    from tensorbus.testing._onnxruntime import devices_chosen_by_test
+
+    with devices_chosen_by_test() as choose:
+        yield choose
 
 
 def _chosen_devices(config: pytest.Config) -> list[str]:

@@ -6,7 +6,7 @@ import os
 from dataclasses import dataclass, field
 from typing import Any
 
-from tensorbus.plugin import ConfigError, DeviceError, Refusal, Subgraph
+from tensorbus.plugin import ConfigError, DeviceError, Refusal, Subgraph, import_real
 
 _SUFFIX = "ExecutionProvider"
 _CPU = "CPU" + _SUFFIX
@@ -73,7 +73,7 @@ def _import_runtime() -> Any:
     """Late, since every runtime imports every plugin."""
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"
     try:
-        import onnxruntime  # type: ignore[import-untyped]
+        onnxruntime = import_real("onnxruntime")  # under `tensorbus exec`, the name leads to a stand-in
     except ImportError as error:
         raise DeviceError(f"install the build of onnxruntime that has your provider ({error})") from error
     onnxruntime.disable_telemetry_events()
