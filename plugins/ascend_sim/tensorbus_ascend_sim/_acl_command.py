@@ -12,9 +12,6 @@ from typing import Any
 
 import click
 
-from tensorbus_ascend_sim._launcher.process import run_command
-from tensorbus_ascend_sim._launcher.toolkit import TOOLKIT, inherited_settings, settings_variable
-
 _FILE = click.Path(exists=True, dir_okay=False, resolve_path=True)
 _FINDINGS_FAILED = 1
 
@@ -41,7 +38,9 @@ def acl(script: str, args: Sequence[str], is_module: bool, twins: Sequence[str],
     installation is never shadowed. SCRIPT is a Python file, a shell script that ends in .sh, or a program on
     the PATH, such as bash. The exit status is the script's.
     """
-    command = [*_interpreter(script, is_module), script, *args]
+    from tensorbus_ascend_sim._launcher.toolkit import TOOLKIT, inherited_settings, settings_variable
+
+    command = [*_interpreter(script, is_module, TOOLKIT.environment()["PATH"]), script, *args]
     settings = {name: value for name, value in flags.items() if value}
     if twins:
         settings["twins"] = dict(map(_twin, twins))
@@ -49,9 +48,9 @@ def acl(script: str, args: Sequence[str], is_module: bool, twins: Sequence[str],
         if real := TOOLKIT.real_module(name):
             click.echo(f"note: `import {name}` finds {real.origin!r}, not the simulator.", err=True)
     if not _is_strict({**inherited_settings(), **settings}):
-        sys.exit(_run(command, settings))
+        sys.exit(TOOLKIT.run(command, settings_variable(settings)))
     with tempfile.NamedTemporaryFile(prefix="tensorbus-acl-") as report:
-        status = _run(command, {**settings, "report": report.name})
+        status = TOOLKIT.run(command, settings_variable({**settings, "report": report.name}))
         findings = Path(report.name).read_text(errors="replace").splitlines()
     if findings:
         click.echo(f"The sanitiser has {len(findings)} finding(s):", err=True)
@@ -60,12 +59,12 @@ def acl(script: str, args: Sequence[str], is_module: bool, twins: Sequence[str],
     sys.exit(status or (_FINDINGS_FAILED if findings else 0))
 
 
-def _interpreter(script: str, is_module: bool) -> list[str]:
+def _interpreter(script: str, is_module: bool, search_path: str) -> list[str]:
     if is_module:
         return [sys.executable, "-m"]
     if os.path.exists(script):
         return ["bash", "--"] if script.endswith(".sh") else [sys.executable, "--"]
-    if shutil.which(script, path=TOOLKIT.environment()["PATH"]):
+    if shutil.which(script, path=search_path):
         return []
     raise click.BadParameter(f"{script!r} does not exist.", param_hint="SCRIPT")
 
@@ -86,7 +85,3 @@ def _is_strict(settings: dict[str, Any]) -> bool:
     from tensorbus_ascend_sim.acl._settings import Settings
 
     return Settings.of(settings).strict
-
-
-def _run(command: Sequence[str], settings: dict[str, Any]) -> int:
-    return run_command(command, TOOLKIT.environment() | settings_variable(settings))

@@ -9,8 +9,6 @@ from types import ModuleType
 
 import pytest
 
-from tensorbus_ascend_sim._launcher.toolkit import TOOLKIT, settings_variable
-
 
 def pytest_addoption(parser: pytest.Parser) -> None:
     add = parser.getgroup("tensorbus").addoption
@@ -42,6 +40,8 @@ def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
         except ConfigError as error:
             raise pytest.UsageError(str(error)) from None
     if settings or given.tensorbus_acl:
+        from tensorbus_ascend_sim._launcher.toolkit import TOOLKIT, settings_variable
+
         stack = contextlib.ExitStack()
         stack.enter_context(TOOLKIT.provided(settings_variable(settings)))
         early_config.add_cleanup(stack.close)
@@ -50,6 +50,8 @@ def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
 @pytest.fixture
 def acl() -> Iterator[ModuleType]:
     """The simulated `acl` module, as in a new process. `acl.sim` injects faults and maps models."""
+    from tensorbus_ascend_sim._launcher.toolkit import TOOLKIT, settings_variable
+
     if other := TOOLKIT.real_module("acl"):
         pytest.skip(f"`import acl` finds {other.origin}, which the simulator does not shadow")
     from tensorbus_ascend_sim import acl as simulator

@@ -8,12 +8,12 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from tensorbus_ascend_sim._launcher.provision import Provision
+from tensorbus.plugin import ConfigError, Provision
 
 SETTINGS_VARIABLE = "TENSORBUS_ACL"
 
 TOOLKIT = Provision(
-    Path(__file__).with_name("provided"),
+    Path(__file__).parent,
     {name: f"tensorbus_ascend_sim.{name}" for name in ("acl", "aclruntime", "ais_bench")},
 )
 
@@ -28,6 +28,4 @@ def inherited_settings() -> dict[str, Any]:
     try:
         return dict(json.loads(os.environ.get(SETTINGS_VARIABLE) or "{}"))
     except (ValueError, TypeError) as error:
-        from tensorbus.plugin import ConfigError
-
         raise ConfigError(f"{SETTINGS_VARIABLE} must hold a JSON object: {error}") from None
