@@ -113,7 +113,10 @@ def test_a_real_installation_is_not_shadowed(run, tmp_path):
     site = tmp_path / "site"
     site.mkdir()
     (site / "acl.py").write_text("REAL = True")
-    script = "import sys; sys.path.append('site'); import acl; print(acl.REAL, 'numpy' in sys.modules)"
+    script = (
+        "import sys; sys.path.append('site'); import acl\n"
+        "print(acl.REAL, 'tensorbus_ascend_sim.acl' in sys.modules)"
+    )
     assert run(TENSORBUS, "acl", "s.py", s=script).stdout == "True False\n"
     tests = "import acl as module\ndef test_real(): assert module.REAL\ndef test_fixture(acl): assert False"
     done = run(*PYTEST, "--tensorbus-acl", env={"PYTHONPATH": str(site)}, test_it=tests)
