@@ -92,7 +92,7 @@ TOWER = "a0: &a0 [1]\n" + "".join(f"a{i + 1}: &a{i + 1} [*a{i}]\n" for i in rang
         (PLAIN.replace("    table", "\ttable"), "c.yaml:5: tabs and spaces are mixed"),
         ("model: m\n---\nmodel: n", "c.yaml:2: a second document"),
         ("model: !!python/name:os.getcwd", "c.yaml:1: the tag"),
-        ("model: m\n# caf\xe9".encode("latin-1"), "c.yaml:2: this is not UTF-8"),
+        (b"model: m\n# caf\x81e", "c.yaml:2: this is not UTF-8"),
         ("model: m\ninputs: \x1b", "c.yaml:2: '\\x1b' is no text"),
         ("model: &m [*m]", "no anchor &m"),
         pytest.param("model: " + "[" * 70 + "]" * 70, "may nest 64 deep", id="nesting"),

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
-import json
 import re
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
@@ -17,6 +16,7 @@ from tensorbus._config.names import DeviceList, Location, device_name
 from tensorbus._config.serving import ServeSettings
 from tensorbus._config.tensor_types import Sizes
 from tensorbus._config.yaml_text import read_yaml
+from tensorbus._data import encoding_of
 from tensorbus._model import LoadOptions
 from tensorbus._schema import KeyPath, normal_key, parse
 from tensorbus.errors import ConfigError
@@ -81,7 +81,7 @@ def is_config(target: str) -> bool:
             head = file.read(1 << 14)
     except OSError:
         return False
-    text = head.decode(json.detect_encoding(head), errors="replace")
+    text = head.decode(encoding_of(head), errors="replace").removeprefix("\ufeff")
     return "\0" not in text and not text.lstrip().startswith("<") and bool(_MODEL_KEY.search(text))
 
 

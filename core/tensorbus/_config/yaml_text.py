@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import json
 import re
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -11,6 +10,7 @@ from typing import Any
 
 import yaml
 
+from tensorbus._data import encoding_of
 from tensorbus._schema import KeyPath, Scalar
 from tensorbus.errors import ConfigError
 
@@ -62,7 +62,7 @@ def read_yaml(path: Path) -> Document:
             f"{path}: a config may have {MAX_BYTES >> 20} MiB. Keep large inputs in .npy files."
         )
     try:
-        return parse_yaml(raw.decode(json.detect_encoding(raw)), path.parent)
+        return parse_yaml(raw.decode(encoding_of(raw)).removeprefix("\ufeff"), path.parent)
     except UnicodeDecodeError as error:
         line = raw.count(b"\n", 0, error.start) + 1
         raise ConfigError(f"{path}:{line}: this is not UTF-8 text. Save the file as UTF-8.") from error

@@ -11,12 +11,13 @@ from typing import Any
 
 import numpy as np
 
-from tensorbus._data import media
+from tensorbus._data import text
 from tensorbus._data.arrays import open_rows, read_arrays, sample_count
 from tensorbus._data.files import list_files
+from tensorbus._data.kaldi import read_ark
 from tensorbus._data.labels import LabelFile, composed, plain_label
 from tensorbus._data.settings import DataSettings
-from tensorbus._data.tables import Table
+from tensorbus._data.tables import Table, parse_number
 from tensorbus._graph import Array
 from tensorbus.errors import InputError, did_you_mean, name_list
 
@@ -44,23 +45,36 @@ class Item:
 
 
 class DataSet:
-    """The items that some settings describe. Each pass reads them anew, in bounded memory."""
+    """The items that some settings describe. Each pass reads them anew, in bounded memory.
+
+    Attributes:
+        notes: what had to be guessed, or was left out, that the user should know of.
+    """
 
     def __init__(self, settings: DataSettings) -> None:
         self.settings = settings
         self.files = list_files(settings)
         self.format = self.files.format
         labels = settings.labels
-        for key, kinds in (("key", ("arrays", "samples")), ("column", ("csv",))):
+        for key, kinds in (("key", ("arrays", "samples")), ("column", ("csv", "jsonl"))):
             if labels and getattr(labels, key) and self.format not in kinds:
                 raise InputError(f"labels by {key} do not go with data of the format {self.format!r}")
+        if settings.text and self.format not in ("csv", "jsonl"):
+            raise InputError(f"`text` does not go with data of the format {self.format!r}")
+        if self.format == "jsonl" and not settings.text:
+            raise InputError("JSON Lines hold text, so set `text: {column: KEY, tokenizer: NAME}`")
+        self.notes: list[str] = []
+        self._decimal_marks: dict[str, str] = {}
         self._column_orders: dict[frozenset[str], list[str]] = {}
         self._lengths = self._stream_lengths()
         total = sum(self._lengths.values()) if self._lengths else self._count()
         if not total:
             raise InputError(f"there are no samples in {', '.join(map(str, settings.path))}")
         self.count = min(total, settings.limit or total)
-        self._label_file = LabelFile(labels.file, total) if labels and labels.file else None
+        self._label_file = None
+        if labels and labels.file:
+            self._label_file = LabelFile(labels.file, settings, self._names(), total)
+            self.notes += self._label_file.notes
         self.classes = settings.classes
         if labels and labels.folders and not self.classes:
             folders = sorted({path.parent.name for _, path in self.files})
@@ -84,8 +98,23 @@ class DataSet:
         if self.format == "arrays":
             return {name: _row_count(path) for name, path in self.files}
         if self.format == "csv":
-            return {name: sum(1 for _ in Table(path, self.settings.csv).rows()) for name, path in self.files}
+            return {name: self._survey(name, path) for name, path in self.files}
+        if self.format == "jsonl":
+            return {name: sum(1 for _ in self._json_rows(name, path)) for name, path in self.files}
         return {}
+
+    def _survey(self, name: str, path: Path) -> int:
+        """Count a table's rows, and settle its decimal mark before any sample rests on it."""
+        table = self._table(path)
+        count = sum(1 for _ in table.rows())
+        if not self.settings.text:
+            self._decimal_marks[name] = table.decimal_mark(self._columns(table)[0])
+        self.notes += table.notes.values()
+        return count
+
+    def _names(self) -> Iterator[str]:
+        is_file = self.format in ("samples", "images", "wav")
+        yield from self.files.names if is_file else (item.name for item in self._items())
 
     def _count(self) -> int:
         return sum(1 for _ in self._items()) if self.format == "ark" else len(self.files.names)
@@ -94,6 +123,7 @@ class DataSet:
         readers: Mapping[str, Callable[[str, Path], Iterator[Item]]] = {
             "arrays": self._array_rows,
             "csv": self._csv_rows,
+            "jsonl": self._json_rows,
             "ark": self._utterances,
         }
         by_folder = self.settings.labels and self.settings.labels.folders
@@ -126,17 +156,40 @@ class DataSet:
             )
         return Item(name, stream, arrays, plain_label(arrays.pop(key)) if key else None)
 
-    def _csv_rows(self, name: str, path: Path) -> Iterator[Item]:
+    def _table(self, path: Path) -> Table:
+        return Table(path, self.settings.csv, self.settings.text.column if self.settings.text else None)
+
+    def _columns(self, table: Table) -> tuple[list[int], int | None, int | None]:
+        """The columns that are fed, that of the label, and that of the name."""
         settings = self.settings
-        table = Table(path, settings.csv)
         label = table.column(settings.labels.column) if settings.labels and settings.labels.column else None
         naming = table.column(settings.csv.name) if settings.csv.name else None
-        unnamed = {index for index, heading in enumerate(table.header or ()) if not heading}
-        columns = [table.column(column) for column in settings.csv.columns] or [
-            index for index in range(table.width) if index not in {label, naming, *unnamed}
-        ]
-        if not settings.csv.columns and table.header:
-            columns = self._in_first_order(table.header, columns)
+        if chosen := settings.text.columns if settings.text else settings.csv.columns:
+            return [table.column(column) for column in chosen], label, naming
+        columns = [i for i in range(table.width) if i not in (label, naming) and not table.is_index(i)]
+        return self._in_first_order(table.header, columns) if table.header else columns, label, naming
+
+    def _json_rows(self, name: str, path: Path) -> Iterator[Item]:
+        settings = self.settings
+        assert settings.text is not None
+        for line, record in text.json_records(path, settings.csv.encoding):
+            try:
+                if isinstance(record, InputError):
+                    raise record
+                content = {"": text.sentences([text.field(record, key) for key in settings.text.columns])}
+                label = (
+                    text.field(record, key) if settings.labels and (key := settings.labels.column) else None
+                )
+                row_name = (
+                    str(text.field(record, settings.csv.name)) if settings.csv.name else f"{name}:{line}"
+                )
+                yield Item(row_name, name, content, plain_label(label))
+            except InputError as error:
+                yield Item(f"{name}:{line}", name, error)
+
+    def _csv_rows(self, name: str, path: Path) -> Iterator[Item]:
+        table = self._table(path)
+        columns, label, naming = self._columns(table)
         width = max(table.width, len(table.header or ()))
         for number, (line, cells) in enumerate(table.rows(), 1):
             content: Sample | InputError
@@ -144,9 +197,13 @@ class DataSet:
             try:
                 if len(cells) > width:
                     raise InputError(f"expected {table.width} cells, but got {len(cells)}")
-                if number == self._lengths[name] > 1 and cells[0].lower().rstrip(":") in _TOTALS:
+                if self.settings.text:
+                    content = {"": text.sentences([cells[index] for index in columns])}
+                elif number == self._lengths[name] > 1 and cells[0].lower().rstrip(":") in _TOTALS:
                     raise InputError(f"line {line} looks like a row of totals, so delete or rename it")
-                content = {"": np.array([_number(table, cells, index) for index in columns])}
+                else:
+                    mark = self._decimal_marks[name]
+                    content = {"": np.array([_number(table, cells, index, mark) for index in columns])}
             except InputError as error:
                 content = error
             row_name = cells[naming] if naming is not None else f"{name}:{line}"
@@ -164,12 +221,12 @@ class DataSet:
 
     @staticmethod
     def _utterances(name: str, path: Path) -> Iterator[Item]:
-        return (Item(key, f"{name}:{key}", {"": matrix}) for key, matrix in media.read_ark(path))
+        return (Item(key, f"{name}:{key}", {"": matrix}) for key, matrix in read_ark(path))
 
 
-def _number(table: Table, cells: list[str], index: int) -> float:
+def _number(table: Table, cells: list[str], index: int, decimal: str) -> float:
     try:
-        return table.number(cells[index])
+        return parse_number(cells[index], decimal)
     except ValueError:
         column = repr(table.header[index]) if table.header and index < len(table.header) else index + 1
         raise InputError(f"expected a number in column {column}, but got {cells[index]!r}") from None

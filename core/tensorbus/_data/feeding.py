@@ -13,6 +13,7 @@ from tensorbus._data import media
 from tensorbus._data.arrays import read_arrays
 from tensorbus._data.dataset import Item, Sample
 from tensorbus._data.settings import DataSettings, FrameSettings
+from tensorbus._data.text import TextEncoder
 from tensorbus._graph import Array, DType, format_shape
 from tensorbus._tensors import cast, shape_fits
 from tensorbus.errors import InputError, TensorbusError, did_you_mean, name_list
@@ -43,6 +44,10 @@ class Feeder:
         # The model's shape says nothing of the raw data once the user's function stands between them.
         self._wanted = (inputs[self._target] if self._target and not settings.preprocess else None) or ()
         self._preprocess = settings.preprocess.load() if settings.preprocess else None
+        self._encoder = None
+        if settings.text and settings.text.tokenizer:
+            fed = {name: inputs[name] for name in required}
+            self._encoder = TextEncoder(settings.text, fed, self._target)
 
     def samples(self, item: Item) -> Iterator[Sample]:
         """The item's samples, one for each frame of a recording, or `InputError`."""
@@ -54,6 +59,8 @@ class Feeder:
         if isinstance(content, InputError):
             raise content
         if not isinstance(content, Path):
+            if self._encoder:
+                return [self._encoder(content[""].tolist())]
             if self._format != "ark":
                 return [content]
             framing = self._framing(content[""].shape[1])

@@ -41,6 +41,8 @@ def list_files(settings: DataSettings) -> Listing:
     label_file = settings.labels and settings.labels.file and os.path.abspath(settings.labels.file)
     found = [file for file in dict.fromkeys(found) if file != label_file or file in named]
     kind = settings.format
+    if kind == "auto" and (settings.text or (found and all(map(_is_json_lines, found)))):
+        kind = "jsonl" if any(map(_is_json_lines, found)) else "csv"
     if kind == "auto":
         kinds = Counter(filter(None, map(_format, found)))
         if not kinds:
@@ -50,7 +52,8 @@ def list_files(settings: DataSettings) -> Listing:
         if kind == "samples" and len(named) == len(settings.path):
             kind = "arrays"
     wanted = "samples" if kind == "arrays" else kind
-    files = [file for file in found if _format(file) == wanted or file in named] or found
+    is_wanted = _is_json_lines if kind == "jsonl" else lambda file: _format(file) == wanted
+    files = [file for file in found if is_wanted(file) or file in named] or found
     if not files:
         raise InputError(f"there are no files in {', '.join(map(str, settings.path))}")
     root = os.path.commonpath(
@@ -61,6 +64,10 @@ def list_files(settings: DataSettings) -> Listing:
 
 def _format(file: str) -> Format | None:
     return _FORMAT_OF.get(os.path.splitext(file)[1].lower())
+
+
+def _is_json_lines(file: str) -> bool:
+    return file.lower().endswith((".jsonl", ".ndjson"))
 
 
 def _expand(path: Path) -> list[str]:

@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
+import dataclasses
 import math
 import unicodedata
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Container, Iterable, Iterator, Sequence
 from pathlib import Path, PurePosixPath
 from typing import Any
 
 import numpy as np
 
 from tensorbus._data.arrays import open_rows, sample_count
-from tensorbus._data.settings import CsvSettings
+from tensorbus._data.settings import CsvSettings, DataSettings
 from tensorbus._data.tables import Table
-from tensorbus.errors import InputError
+from tensorbus.errors import InputError, name_list
 
 _HEADINGS = {"label", "labels", "class", "target", "category", "y"}
 
@@ -41,9 +43,14 @@ def plain_label(label: Any) -> Any:
 
 
 class LabelFile:
-    """Labels in the samples' order, or beside the samples' names. `count` is the number of samples."""
+    """Labels that all go by the samples' order, or all by the samples' names.
 
-    def __init__(self, path: Path, count: int) -> None:
+    Attributes:
+        notes: what was guessed.
+    """
+
+    def __init__(self, path: Path, settings: DataSettings, names: Iterable[str], count: int) -> None:
+        self.notes: list[str] = []
         self._path = path
         self._table: Table | None = None
         self._by_name: dict[str, Any] | None = None
@@ -53,29 +60,31 @@ class LabelFile:
                     raise InputError(f"expected one array of labels in {path}, but got {len(readers)}")
                 found = sample_count(path, readers)
         else:
-            table = self._table = Table(path, CsvSettings())
-            if _HEADINGS.intersection(map(str.lower, table.first)):
-                table.skip_first_row()
-            headings = [cell.lower() for cell in table.header or ()]
-            self._column = next((i for i, name in enumerate(headings) if name in _HEADINGS), table.width - 1)
-            if table.width > 1:
-                self._by_name = self._read_names(table)
+            layout = CsvSettings(encoding=settings.csv.encoding)
+            # A class name may hold spaces or commas, and then each line is one label.
+            table = self._open(dataclasses.replace(layout, delimiter="\t"))
+            classes = {str(plain_label(name)) for name in settings.classes}
+            if table.width > 1 or not all(str(self._label(cells)) in classes for _, cells in table.rows()):
+                table = self._open(layout)
             found = sum(1 for _ in table.rows())
-        self._in_order = found == count
+            if table.width > 1:
+                self._by_name = self._match_names(table, names, in_step=found == count)
         if self._by_name is None and found != count:
             raise InputError(f"{path} has {found:,} labels, but there are {count:,} samples")
 
     def labels(self, names: Iterator[str]) -> Iterator[Any]:
         """The label for each name, or None where there is none."""
-        by_name, in_order = self._by_name or {}, self._in_file_order()
-        # A first column that only numbers the rows, as pandas writes it, names nothing.
-        numbered = self._in_order and list(by_name) in (
-            [str(i + s) for i in range(len(by_name))] for s in (0, 1)
-        )
-        for name in names:
-            found = next((by_name[key] for key in _spellings(composed(name)) if key in by_name), None)
-            positional = next(in_order, None) if numbered else None
-            yield positional if found is None else found
+        if self._by_name is None:
+            return (label for _, label in zip(names, self._in_file_order(), strict=False))
+        return (self._by_name.get(_key_of(name, self._by_name) or "") for name in names)
+
+    def _open(self, layout: CsvSettings) -> Table:
+        table = self._table = Table(self._path, layout)
+        if _HEADINGS.intersection(map(str.lower, table.first)):
+            table.skip_first_row()
+        headings = [cell.lower() for cell in table.header or ()]
+        self._column = next((i for i, name in enumerate(headings) if name in _HEADINGS), table.width - 1)
+        return table
 
     def _in_file_order(self) -> Iterator[Any]:
         if self._table is not None:
@@ -87,16 +96,35 @@ class LabelFile:
     def _label(self, cells: Sequence[str]) -> Any:
         return plain_label(cells[self._column]) if self._column < len(cells) else None
 
-    def _read_names(self, table: Table) -> dict[str, Any]:
+    def _match_names(self, table: Table, names: Iterable[str], in_step: bool) -> dict[str, Any] | None:
+        """The labels by name, or None if the file only numbers its rows and so goes by position."""
+        column = 1 if self._column == 0 or (table.is_index(0) and table.width > 2) else 0
         by_name: dict[str, Any] = {}
-        column = 1 if self._column == 0 or (table.header and not table.header[0] and table.width > 2) else 0
         for line, cells in table.rows():
             name = composed("".join(cells[column : column + 1])).replace("\\", "/").removeprefix("./")
-            if by_name.setdefault(name, self._label(cells)) != self._label(cells):
+            if name and by_name.setdefault(name, self._label(cells)) != self._label(cells):
                 raise InputError(f"{self._path}:{line}: {name!r} has two different labels")
+        uses = Counter(_key_of(name, by_name) for name in names)
+        unmatched, shared = uses.pop(None, 0), [key for key, times in uses.items() if times > 1]
+        if uses and not unmatched and not shared:
+            return by_name
+        is_numbered = any(list(by_name) == [str(i + s) for i in range(len(by_name))] for s in (0, 1))
+        if in_step and is_numbered and (table.is_index(column) or not uses):
+            return None
+        advice = "Give each sample's name beside its label, or the labels alone in the samples' order."
+        if not uses:
+            first = next(iter(by_name), "")
+            raise InputError(f"{self._path} names no sample: its first name is {first!r}. {advice}")
+        if table.is_index(column) or (in_step and is_numbered):
+            problem = "its numbers could be the samples' names or their positions"
+            raise InputError(f"{self._path}: {problem}. {advice}")
+        if shared:
+            self.notes.append(f"{self._path.name}: several samples take the label of {name_list(shared, 3)}")
         return by_name
 
 
-def _spellings(name: str) -> list[str]:
-    path = PurePosixPath(name)
-    return [name, name.removesuffix(path.suffix), path.name, path.stem]
+def _key_of(name: str, keys: Container[str]) -> str | None:
+    """The key that names a sample, with or without its folder and suffix."""
+    path = PurePosixPath(name := composed(name))
+    spellings = (name, name.removesuffix(path.suffix), path.name, path.stem)
+    return next((key for key in spellings if key in keys), None)

@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import io
-import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -60,18 +58,6 @@ def read_sound(path: Path, settings: AudioSettings) -> Iterator[Array]:
             raise InputError(f"expected {settings.sample_rate} Hz, but got {sound.samplerate} Hz")
         for block in sound.blocks(_AUDIO_BLOCK, dtype="float32", always_2d=True):
             yield block.mean(axis=1) * np.float32(settings.scale)
-
-
-def read_ark(path: Path) -> Iterator[tuple[str, Array]]:
-    """Each utterance's key and matrix."""
-    from unittest import mock
-
-    # On import it looks for Kaldi's programs: it complains, and changes PATH.
-    with contextlib.redirect_stderr(io.StringIO()), mock.patch.dict(os.environ):
-        kaldi = require("kaldi_io", "reading Kaldi archives")
-    # An open file, since the library would run a path that ends in `|` as a command.
-    with _decoding(f"a Kaldi archive of matrices in {path}"), path.open("rb") as file:
-        yield from kaldi.read_mat_ark(file)
 
 
 def frames(blocks: Iterator[Array], settings: FrameSettings | None) -> Iterator[Array]:

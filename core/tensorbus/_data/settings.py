@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import codecs
 import importlib
 import importlib.util
 import os
+import re
 import sys
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -24,7 +26,9 @@ from tensorbus._schema import (
 )
 from tensorbus.errors import ConfigError, InputError, TensorbusError, did_you_mean
 
-Format = Literal["auto", "arrays", "samples", "images", "csv", "wav", "ark"]
+Format = Literal["auto", "arrays", "samples", "images", "csv", "jsonl", "wav", "ark"]
+
+_TOKENIZER_FILE = "tokenizer.json"
 
 
 @dataclass(frozen=True)
@@ -120,6 +124,67 @@ class CsvSettings:
     header: bool | None = setting("whether the first row names the columns; by default detected")
     delimiter: str | None = setting("by default detected")
     decimal: Literal[".", ","] | None = setting("the decimal mark; by default detected")
+    encoding: str | None = setting("of tables, label files and JSON Lines; by default detected")
+    quotes: bool = setting("whether double quotes enclose a cell, or are plain text", True)
+
+    def __post_init__(self) -> None:
+        try:
+            "".encode(codecs.lookup(self.encoding or "utf-8").name)
+        except LookupError:
+            raise ValueError(f"there is no text encoding {self.encoding!r}") from None
+
+
+@dataclass(frozen=True)
+class TokenizerSource:
+    """A `tokenizer.json` or its folder, here or on the Hugging Face hub."""
+
+    file: Path | None
+    address: str = ""
+
+    @classmethod
+    def parse_setting(cls, data: Any, path: KeyPath, base: Path | None) -> Self:
+        text, local = parse_value(str, data, path), parse_value(Path, data, path, base)
+        if (file := local / _TOKENIZER_FILE if local.is_dir() else local).is_file():
+            return cls(file.absolute())
+        on_hub = text.startswith("hf://") or re.fullmatch(r"\w[\w.-]*(/\w[\w.-]*)?(?<!\.json)", text)
+        if local.is_dir() or not on_hub:
+            raise setting_error(path, f"there is no file {file}")
+        return cls(None, text.removeprefix("hf://"))
+
+    @classmethod
+    def setting_schema(cls) -> dict[str, Any]:
+        return {"type": "string"}
+
+    def path(self) -> Path:
+        """The file. One that is in the hub's cache needs no network."""
+        if self.file is not None:
+            return self.file
+        from huggingface_hub import constants, hf_hub_download, try_to_load_from_cache
+
+        constants.HF_HUB_DISABLE_TELEMETRY = True
+        parts = self.address.split("/")
+        repository, _, revision = "/".join(parts[:2]).partition("@")
+        wanted = (repository, "/".join(parts[2:]) or _TOKENIZER_FILE)
+        try:
+            cached = try_to_load_from_cache(*wanted, revision=revision or None)
+            return Path(
+                cached if isinstance(cached, str) else hf_hub_download(*wanted, revision=revision or None)
+            )
+        except Exception as error:  # the HTTP client's errors have no base in common with the hub's
+            reason = " ".join(str(error).split())
+            raise InputError(f"cannot fetch {wanted[1]} of {repository} from the hub: {reason}") from error
+
+
+@dataclass(frozen=True)
+class TextSettings:
+    column: str = field(metadata={"help": "the column, or the JSON key, that holds the text"})
+    pair: str | None = setting("the column of a second text, for a model that takes two")
+    tokenizer: TokenizerSource | None = setting("a tokenizer.json, its folder, or a name on the hub")
+    length: int | None = setting("cut and pad to so many tokens; by default the model's", min=1, max=1 << 20)
+
+    @property
+    def columns(self) -> list[str]:
+        return [self.column, *filter(None, [self.pair])]
 
 
 @dataclass(frozen=True)
@@ -128,7 +193,7 @@ class LabelSettings:
 
     file: Path | None = setting("an .npy, or text with a label, or a name and a label, on each line")
     key: str | None = setting("an array in the data's .npz")
-    column: str | None = setting("a column of the data's CSV")
+    column: str | None = setting("a column of the data's CSV, or a key of its JSON Lines")
     folders: bool = setting("each file's folder is its label", False)
 
     def __post_init__(self) -> None:
@@ -160,6 +225,7 @@ class DataSettings:
     audio: AudioSettings = setting("how sound becomes a tensor", AudioSettings)
     frames: FrameSettings | None = setting("cut sound or features into frames; by default the model's size")
     csv: CsvSettings = setting("how rows become tensors", CsvSettings)
+    text: TextSettings | None = setting("how a column of text becomes tensors")
     preprocess: UserFunction | None = setting("file.py:function from a sample to the model's inputs")
 
     @classmethod
