@@ -55,6 +55,18 @@ _MODEL_OPTIONS = (
     ),
     click.option("--profile", metavar="FILE.json", help="Write a trace that Perfetto opens."),
 )  # fmt: skip
+_JUDGING_OPTIONS = (
+    click.option(
+        "--task", metavar="NAME",
+        help="What the output is: classes, embeddings, masks, tokens, ctc, detections or values. "
+        "With it, a verdict of fail exits with status 1.",
+    ),
+    click.option("--baseline", metavar="MODEL", help="The model to compare with. [default: the same, on cpu]"),
+)  # fmt: skip
+
+
+def judging_options(command: Command) -> Command:
+    return _with_all(_JUDGING_OPTIONS, command)
 
 
 def device_options(command: Command) -> Command:

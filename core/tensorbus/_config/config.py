@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import os
 import re
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
@@ -59,6 +60,10 @@ class Config(LoadOptions, EvaluationKeys):
             raise ConfigError(f"output: expected a name that ends in .npz, got {name!r}.", path=["output"])
         for name in sorted(self.inputs.names & self.constants.names):
             raise ConfigError(f"{name!r} is both a constant and an input. Keep one.", path=["inputs", name])
+
+    @property
+    def has_other_baseline(self) -> bool:
+        return self.baseline is not None and os.path.abspath(self.baseline) != os.path.abspath(self.model)
 
     def without_devices(self, names: Collection[str]) -> Config:
         """Less the pins and faults of these devices, which belong to other rows of a sweep."""
@@ -137,6 +142,9 @@ class Settings:
             if not any(_normal(path[:length]) in gone for length in range(len(path) + 1))
         }
         return Settings(config, origins | dict.fromkeys(replaced, ""))
+
+    def replaced(self, **changes: Any) -> Settings:
+        return Settings(dataclasses.replace(self.config, **changes), self.origins)
 
     def located(self) -> contextlib.AbstractContextManager[None]:
         """Inside this, a `ConfigError` gains the file and line of the setting that it is about."""

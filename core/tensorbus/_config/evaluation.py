@@ -14,13 +14,16 @@ from tensorbus._data import DataSettings, UserFunction
 from tensorbus._schema import KeyPath, mismatch, normal_key, parse_value, setting, setting_error
 from tensorbus.errors import did_you_mean
 
-AT_LEAST = ("accuracy", "agreement", "offloaded")
-AT_MOST = ("false_accepts", "false_rejects", "error", "memory", "time", "skipped")
+MEASURES = ("cosine", "overlap", "tokens", "characters", "boxes")
+TIMES = ("time", "estimated_time", "measured_time")
+AT_LEAST = ("accuracy", "agreement", *MEASURES, "offloaded")
+AT_MOST = ("false_accepts", "false_rejects", "error", "memory", *TIMES, "skipped")
 CUSTOM = "metric"
+TaskName = Literal["classes", "embeddings", "masks", "tokens", "ctc", "detections", "values"]
 
 _COMPARISONS = {">=": operator.ge, "<=": operator.le, ">": operator.gt, "<": operator.lt, "==": operator.eq}
 _UNITS: dict[str, dict[str, float]] = {
-    "time": {"s": 1, "ms": 1e-3, "us": 1e-6, "µs": 1e-6},
+    **{name: {"s": 1, "ms": 1e-3, "us": 1e-6, "µs": 1e-6} for name in TIMES},
     "memory": {"b": 1, "kb": 1e3, "mb": 1e6, "gb": 1e9, "kib": 2**10, "mib": 2**20, "gib": 2**30},
     "skipped": {},
 }
@@ -30,11 +33,16 @@ _BOUND = re.compile(r"(>=|<=|==|>|<)?\s*([-+]?[\d.]+(?:e[-+]?\d+)?)\s*(\S*)")
 @dataclass(frozen=True)
 class ScoreSettings:
     output: str | None = setting("the output to judge; by default the first")
-    threshold: float | None = setting("makes it a detector: a score of at least this is an accept")
+    threshold: float | None = setting("the score from which a sample is accepted, or a pixel or box counts")
     index: int | None = setting("the detector's class, among several scores")
     positive: tuple[str, ...] = setting(
         "the labels that should be accepted; by default 1, true, yes or positive", ()
     )
+    match: float | None = setting("the task's measure from which a sample agrees", min=0, max=1)
+    blank: int = setting("for ctc, the index of the blank; -1 is the last", 0)
+    alphabet: Path | None = setting("for ctc, a file with a character on each line, less the blank")
+    layout: Literal["yolov5", "yolov8", "yolov10"] | None = setting("of detections; by default, by the shape")
+    iou: float = setting("the overlap from which two boxes are the same", 0.75, min=0, max=1)
 
 
 @dataclass(frozen=True)
@@ -135,6 +143,8 @@ class EvaluationKeys:
     metric: UserFunction | None = setting(
         "file.py:function from outputs and label to a number, or several by name"
     )
+    task: TaskName | None = setting("what the output is, which decides how it is judged")
+    baseline: Location | None = setting("the model to compare with; by default each row's own, on cpu")
     score: ScoreSettings = setting("how outputs become decisions", ScoreSettings)
     results: Path | None = setting("a folder for each sample's results, from which a killed run resumes")
     matrix: Matrix | None = setting("models, devices and options to sweep over")
@@ -145,4 +155,8 @@ class EvaluationKeys:
 
     @property
     def is_evaluation(self) -> bool:
-        return bool(self.dataset or self.matrix or self.expect)
+        return bool(self.dataset or self.matrix or self.expect or self.task or self.baseline)
+
+    def bounds(self, *figures: str) -> bool:
+        """Whether `expect` has a bound on any of these figures."""
+        return any(each.figure in figures for each in self.expect)

@@ -14,8 +14,9 @@ from tensorbus._config.config import is_config, with_first_model
 from tensorbus._config.yaml_text import read_yaml
 from tensorbus._schema import Scalar, normal_key, resolve
 
-_NAMES = {"devices", "pin", "state", "expect", "score", "serve", "faults", "engine", "on_device_error"}
+_NAMES = {"devices", "pin", "state", "expect", "task", "serve", "faults", "engine", "on_device_error"}
 _WORDS = {"classes", "input", "key", "column", "columns", "name", "format", "fit", "channels", "layers"}
+_WORDS |= {"pair", "encoding", "delimiter", "decimal"}
 _WRITTEN = {("results",), ("junit",), ("output",), ("report",), ("profile",), ("dump",), ("dump", "path")}
 
 
@@ -47,7 +48,8 @@ def _plain(value: Any, keys: tuple[str, ...] = ()) -> Any:
     if not isinstance(value, str):
         return value
     is_tensor = len(keys) == 2 and keys[0] in ("inputs", "constants")  # which may well be called `input`
-    if keys[0] in _NAMES or (keys[-1] in _WORDS and not is_tensor):
+    is_score = keys[0] == "score" and keys[-1] != "alphabet"
+    if keys[0] in _NAMES or is_score or (keys[-1] in _WORDS and not is_tensor):
         return str(value)
     base = getattr(value, "base", None) or Path()
     # A path may be a glob, or end in `:key` or `:function`.

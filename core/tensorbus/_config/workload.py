@@ -5,11 +5,12 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import functools
+import itertools
 from collections.abc import Callable
 from typing import Any, NamedTuple, Protocol
 
 from tensorbus._config.config import Config, Settings
-from tensorbus._config.names import DeviceList, device_name
+from tensorbus._config.names import DeviceList, Location, device_name
 from tensorbus._config.random_inputs import guess_shapes, guess_source
 from tensorbus._data import DataSet, DataSettings, Feeder, dims_of, filled_batch
 from tensorbus._graph import Array, ModelGraph, format_shape
@@ -97,28 +98,31 @@ class Workload:
                 **{each.name: getattr(config, each.name) for each in dataclasses.fields(LoadOptions)},
             )
 
-    def on_host(self, runtime: Any, **options: Any) -> Model:
-        """The same model on the host alone, with nothing injected or observed, to compare with."""
+    def on_host(self, runtime: Any, baseline: Location | None = None, **options: Any) -> Model:
+        """The same model, or a `baseline`, on the host alone, with nothing injected or observed."""
         config = self.config
         plain = Config(
-            model=config.model,
-            weights=config.weights,
+            model=baseline or config.model,
+            weights=None if baseline and config.has_other_baseline else config.weights,
             devices=DeviceList([HOST]),
             options={HOST: options},
             shapes=config.shapes,
             constants=config.constants,
             state=config.state,
         )
-        return Workload(runtime, Settings(plain, self.settings.origins), self._reporter).model
+        origins = dict(self.settings.origins)
+        if baseline and ("baseline",) in origins:
+            origins["model",] = origins["baseline",]
+        return Workload(runtime, Settings(plain, origins), self._reporter).model
 
     def given_inputs(self) -> dict[str, Array]:
         with self.settings.located():
             return self.config.inputs.read(self._wanted())
 
-    def run(self) -> Run:
-        """Run once, on the configured inputs and first sample or else on random inputs."""
+    def run(self, sample: int = 0, frame: int = 0) -> Run:
+        """Run once, on the configured inputs and one sample or else on random inputs."""
         if self.config.dataset is not None:
-            return self._run(self._first_sample(self.config.dataset))
+            return self._run(self._sample(self.config.dataset, sample, frame))
         if self.model.inputs and not self.config.inputs.entries:
             return self._run_on_guesses(self._wanted())
         with self.settings.located():
@@ -127,12 +131,14 @@ class Workload:
     def _wanted(self) -> list[TensorSpec]:
         return list(self.model.inputs)
 
-    def _first_sample(self, settings: DataSettings) -> dict[str, Array]:
+    def _sample(self, settings: DataSettings, index: int, frame: int) -> dict[str, Array]:
         inputs = self.given_inputs()
         specs = {spec.name: spec for spec in self.model.inputs if spec.name not in inputs}
         shapes = {name: dims_of(spec.shape) for name, spec in specs.items()}
         data = DataSet(settings)
-        sample = next(Feeder(settings, data.format, shapes, list(shapes)).samples(next(iter(data))), {})
+        item = next(itertools.islice(data, index, None))
+        frames = Feeder(settings, data.format, shapes, list(shapes)).samples(item)
+        sample = next(itertools.islice(frames, frame, None), {})
         for name, array in sample.items():
             inputs[name] = filled_batch(array, name, specs[name].dtype, shapes[name])
         return inputs

@@ -6,7 +6,7 @@ from tensorbus._data.feeding import Feeder, as_batch_of_one, dims_of, filled_bat
 from tensorbus._data.files import list_files
 from tensorbus._data.labels import plain_label
 from tensorbus._data.media import Dims
-from tensorbus._data.settings import DataSettings, TokenizerSource, UserFunction
+from tensorbus._data.settings import DataSettings, TokenizerSource, UserFunction, require
 from tensorbus._data.tables import text_lines
 
 __all__ = [
@@ -24,5 +24,6 @@ __all__ = [
     "filled_batch",
     "list_files",
     "plain_label",
+    "require",
     "text_lines",
 ]

@@ -14,7 +14,7 @@ import onnx_ir as ir
 
 from tensorbus._config import Reporter, Settings, WithoutNotes, Workload
 from tensorbus._contract import Binding, Launch, Plan, Refusal, Session, Task, hookimpl
-from tensorbus._graph import Array, Subgraph, constant, is_constant, op_name, origins_of, whole
+from tensorbus._graph import Array, Subgraph, constant, is_constant, op_name, origins_of, reads, whole
 from tensorbus._model import loaded_model
 from tensorbus._observers import ExposingTask, UncountedLaunch, layers_of
 from tensorbus._ops import Operation, reference_operator
@@ -23,10 +23,12 @@ from tensorbus._registry import HOST
 from tensorbus._runtime import Runtime
 from tensorbus._tensors import with_native_type
 from tensorbus._tensors.files import storable_arrays
+from tensorbus._tools.figures import TextTable
 from tensorbus.errors import ExecutionError, OutOfMemoryError
 
 # A subgraph this much worse than with its layers exposed has a fault that exposing them hides.
 _HIDDEN_FACTOR, _HIDDEN_FLOOR = 10, 1e-4
+_LEAST_AMPLIFIED, _NOTABLE_GAIN = 1e-9, 2
 
 
 @dataclass
@@ -37,6 +39,7 @@ class LayerError:
         name: the user's name for its first node; `nodes` has them all.
         alone: against the host's result for the very inputs that the device had.
         so_far: against the host's result for the model's inputs.
+        incoming: the largest error so far among its inputs.
     """
 
     name: str
@@ -46,6 +49,13 @@ class LayerError:
     alone: float
     so_far: float = math.nan
     counters: dict[str, int] = field(default_factory=dict)
+    incoming: float = 0
+
+    @property
+    def gain(self) -> float | None:
+        """The factor by which it grows the error that it is given, beyond what it adds itself."""
+        is_known = _LEAST_AMPLIFIED < self.incoming < math.inf and self.so_far > self.alone
+        return (self.so_far - self.alone) / self.incoming if is_known else None
 
 
 @dataclass
@@ -71,12 +81,14 @@ class Comparison:
     borders: list[Border]
 
     @property
-    def error(self) -> float:
-        return max(self.outputs.values(), default=0)
-
-    @property
     def worst(self) -> list[LayerError]:
         return sorted(self.layers, key=lambda layer: -layer.alone)
+
+    @property
+    def amplifiers(self) -> list[LayerError]:
+        """The layers that at least double the error that they are given, the strongest first."""
+        strong = (layer for layer in self.layers if (layer.gain or 0) >= _NOTABLE_GAIN)
+        return sorted(strong, key=lambda layer: -(layer.gain or 0))
 
 
 def relative_error(actual: Any, expected: Any) -> float:
@@ -100,8 +112,20 @@ def output_errors(actual: Mapping[str, Any], expected: Mapping[str, Any]) -> dic
     }
 
 
-def compare(settings: Settings, reporter: Reporter) -> Comparison:
-    """On the settings' inputs. With `cpu` alone, its native code is set against the NumPy kernels."""
+def layers_table(layers: Sequence[LayerError]) -> TextTable:
+    cells = [
+        [
+            *(each.name, each.op, each.device, f"{each.alone:.2e}", f"{each.so_far:.2e}"),
+            "" if each.gain is None else f"x{each.gain:.3g}",
+            ", ".join(f"{name} {number:,}" for name, number in each.counters.items()),
+        ]
+        for each in layers
+    ]
+    return TextTable(["node", "operator", "device", "alone", "so far", "gain", "counted"], cells)
+
+
+def compare(settings: Settings, reporter: Reporter, sample: int = 0, frame: int = 0) -> Comparison:
+    """On the settings' inputs, or one sample. With `cpu` alone, its native code is set against the NumPy kernels."""
     with contextlib.ExitStack() as stack, Runtime() as host:
 
         def probed(reporter: Reporter) -> tuple[_Probe, Workload]:
@@ -110,7 +134,7 @@ def compare(settings: Settings, reporter: Reporter) -> Comparison:
             return probe, Workload(runtime, settings, reporter)
 
         probe, workload = probed(reporter)
-        inputs, outputs = workload.run()
+        inputs, outputs = workload.run(sample, frame)
         if len(probe.requests) > 1:  # some layers were judged on a guess of the inputs that then failed
             stack.close()
             probe, workload = probed(WithoutNotes(reporter))
@@ -124,15 +148,19 @@ def compare(settings: Settings, reporter: Reporter) -> Comparison:
                     f"{name!r}: {left_out:,} of {array.size:,} values are not finite on the host, so left out"
                 )
         counted = workload.model.counters
-        order = {
-            node.name: index for index, node in enumerate(loaded_model(workload.model).graph.all_nodes())
-        }
-    for layer in probe.layers.values():
+        nodes = list(loaded_model(workload.model).graph.all_nodes())
+    order = {node.name: index for index, node in enumerate(nodes)}
+    carried = dict(so_far.by_value)
+    for node in nodes:  # a node that was not probed is taken to pass its inputs' error on
+        given = max((carried.get(value.name, 0) for value in reads(node)), default=0)
+        carried |= {value.name: given for value in node.outputs if value.name not in carried}
+    for key, layer in probe.layers.items():
         totals = Counter(
             {name: sum(by_node.get(node, 0) for node in layer.nodes) for name, by_node in counted.items()}
         )
         layer.counters = dict(+totals)
         layer.so_far = so_far.errors.get(layer.name, math.nan)
+        layer.incoming = max((carried.get(name, 0) for name in probe.inputs[key]), default=0)
     layers = [probe.layers[key] for key in sorted(probe.layers, key=order.__getitem__)]
     return Comparison(output_errors(outputs, expected), layers, list(probe.borders.values()))
 
@@ -142,6 +170,7 @@ class _Probe:
 
     def __init__(self, with_host: bool) -> None:
         self.layers: dict[str | None, LayerError] = {}
+        self.inputs: dict[str | None, set[str | None]] = {}
         self.borders: dict[str, Border] = {}
         self.results: dict[str | None, tuple[str, Array]] = {}
         self.requests: set[int] = set()
@@ -181,6 +210,10 @@ class _Probe:
             ops = "+".join(wholes.values())
             error = max((relative_error(seen[value], alone.get(value)) for value in results), default=0)
             self.layers[next(iter(wholes))] = LayerError(names[0], ops, session.device_name, names, error)
+            read = {
+                value for node in claim.nodes for value in reads(node) if value.producer() not in claim.nodes
+            }
+            self.inputs.setdefault(next(iter(wholes)), set()).update(value.name for value in read)
             self.results.update({value.name: (names[0], real.get(value, seen[value])) for value in results})
 
 
@@ -252,6 +285,7 @@ class _SoFar:
 
     def __init__(self, probe: _Probe) -> None:
         self.errors: dict[str, float] = {}
+        self.by_value: dict[str | None, float] = {}
         self._results = probe.results
 
     @hookimpl
@@ -263,4 +297,5 @@ class _SoFar:
         for value, expected in tensors.items():
             if value.name in self._results:
                 layer, actual = self._results.pop(value.name)
-                self.errors[layer] = max(self.errors.get(layer, 0), relative_error(actual, expected))
+                error = self.by_value[value.name] = relative_error(actual, expected)
+                self.errors[layer] = max(self.errors.get(layer, 0), error)

@@ -8,9 +8,10 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from tensorbus._model import Model
+from tensorbus._model import Model, loaded_model
 from tensorbus._observers import Meter
 from tensorbus._placement import PlacementRecord, StageRecord, all_stages
+from tensorbus._registry import HOST
 from tensorbus._tensors import TensorSpec
 
 _HOST_MEMORY = "host"
@@ -55,6 +56,19 @@ class Crossing:
 def tally(names: Iterable[str]) -> dict[str, int]:
     """How often each name occurs, the commonest first."""
     return dict(Counter(names).most_common())
+
+
+def describe_chips(model: Model) -> str:
+    """The devices but the host, each with its options that are words, which say what chip it is and how set."""
+    described = []
+    for session in loaded_model(model).hybrid.sessions:
+        options = getattr(session.options, "__dict__", {})
+        words = ", ".join(
+            f"{key} {value}" for key, value in options.items() if isinstance(value, str) and value
+        )
+        if session.device_name != HOST:
+            described.append(session.device_name + f" ({words})" * bool(words))
+    return " and ".join(described) or HOST
 
 
 class Explanation:

@@ -3,11 +3,21 @@
 from __future__ import annotations
 
 import math
+from typing import NamedTuple
 
-from tensorbus._config import AT_LEAST
+from tensorbus._config import AT_LEAST, TIMES
+
+
+class TextTable(NamedTuple):
+    headers: list[str]
+    cells: list[list[str]]
+    legend: str = ""
 
 
 def format_figure(figure: str, value: float) -> str:
+    figure = "time" if figure in TIMES else figure
+    if figure == "cosine":
+        return f"{value:.5f}"
     if figure in (*AT_LEAST, "false_accepts", "false_rejects"):
         return f"{value:.2%}"
     units = {"time": (1000, ("ns", "us", "ms", "s"), 1e9), "memory": (1024, ("B", "KiB", "MiB", "GiB"), 1)}

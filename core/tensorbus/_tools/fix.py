@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-import dataclasses
 import itertools
 import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from tensorbus._config import DeviceList, Reporter, Settings, WithoutNotes, Workload
+from tensorbus._config import DeviceList, Reporter, Settings, WithoutNotes
 from tensorbus._placement import Pin
 from tensorbus._registry import HOST
-from tensorbus._runtime import Runtime
-from tensorbus._tools.compare import Comparison, compare, output_errors
+from tensorbus._tools.compare import Comparison, compare
+from tensorbus._tools.evaluation import Progress, Row, compare_samples, open_data
 from tensorbus.errors import PlacementError
 
 Moves = Mapping[tuple[str, ...], str]
@@ -20,44 +19,65 @@ Moves = Mapping[tuple[str, ...], str]
 
 _SINGLE_STEPS = 6
 _MOST_PRUNED = 24
+_LEAST_KEPT = 0.05
 
 
 @dataclass(frozen=True)
 class Fix:
-    """`settings` has the pins. If `error` is still over the tolerance, nothing more could be moved."""
+    """`settings` has the pins. If `after` is still over the tolerance, nothing more could be moved."""
 
     settings: Settings
     moved: list[str]
-    error_before: float
-    error: float
+    before: Row
+    after: Row
+
+    @property
+    def is_pointless(self) -> bool:
+        """Whether the devices are left with next to nothing of the arithmetic that they had."""
+        return self.after.figures["offloaded"] < _LEAST_KEPT * self.before.figures["offloaded"]
 
 
-def find_fix(settings: Settings, tolerance: float, reporter: Reporter) -> Fix:
+def find_fix(settings: Settings, tolerance: float, reporter: Reporter, progress: Progress) -> Fix:
     """Move the layer that adds most and look again, since the next may overflow on its true result.
 
     If the error is spread over many layers, each round moves more. Moves that prove needless are undone.
+    Trials run on the samples that have been the worst so far, and the outcome is checked on all.
     """
     devices = list(settings.config.devices or [HOST])
     devices += [HOST] * (HOST not in map(str.lower, devices))
-    settings = Settings(dataclasses.replace(settings.config, devices=DeviceList(devices)), settings.origins)
-    found = compare(settings, reporter)
-    before, moves = found.error, dict[tuple[str, ...], str]()
-    quiet = WithoutNotes(reporter)
+    settings = settings.replaced(devices=DeviceList(devices))
+    data, quiet = open_data(settings.config), WithoutNotes(reporter)
+    moves: dict[tuple[str, ...], str] = {}
+    watched: set[int] = set()
+
+    def trial(moves: Moves, indices: set[int] | None = None) -> Row:
+        return compare_samples(_pinned(settings, moves), data, progress, indices)
+
+    before = row = trial(moves)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # those of trials that the user will never run
-        while found.error > tolerance and (more := _next_moves(found, moves, devices)):
+        while row.worst_error > tolerance:
+            worst = row.worst_samples[0]
+            watched.add(worst.index)
+            found = compare(_pinned(settings, moves), quiet, worst.index, worst.frame)
+            if not (more := _next_moves(found, moves, devices)):
+                break
             try:
-                found = compare(_pinned(settings, moves | more), quiet)
+                row = trial(moves | more, watched)
             except PlacementError:
                 more = dict.fromkeys(more, HOST)
-                found = compare(_pinned(settings, moves | more), quiet)
+                row = trial(moves | more, watched)
             moves |= more
-        error = found.error
-        for nodes in list(moves)[-2 : -_MOST_PRUNED - 2 : -1] if error <= tolerance else ():
-            fewer = {key: device for key, device in moves.items() if key != nodes}
-            if (trial := _error(_pinned(settings, fewer), quiet)) <= tolerance:
-                moves, error = fewer, trial
-    return Fix(_pinned(settings, moves), [node for nodes in moves for node in nodes], before, error)
+            if row.worst_error <= tolerance and row.samples < before.samples:
+                row = trial(moves)
+        needed = dict(moves)
+        for nodes in list(moves)[-2 : -_MOST_PRUNED - 2 : -1] if row.worst_error <= tolerance else ():
+            fewer = {key: device for key, device in needed.items() if key != nodes}
+            if trial(fewer, watched).worst_error <= tolerance:
+                needed = fewer
+        if needed != moves and (pruned := trial(needed)).worst_error <= tolerance:
+            moves, row = needed, pruned
+    return Fix(_pinned(settings, moves), [node for nodes in moves for node in nodes], before, row)
 
 
 def _next_moves(found: Comparison, moves: Moves, devices: list[str]) -> dict[tuple[str, ...], str]:
@@ -83,11 +103,4 @@ def _pinned(settings: Settings, moves: Moves) -> Settings:
             *(n for n in homes if homes[n] == device),
         ]
         pins[device] = Pin(tuple(nodes), old.ops)
-    return Settings(dataclasses.replace(settings.config, pin=pins), settings.origins)
-
-
-def _error(settings: Settings, reporter: Reporter) -> float:
-    with Runtime() as runtime, Runtime() as host:
-        workload = Workload(runtime, settings, reporter)
-        inputs, outputs = workload.run()
-        return max(output_errors(outputs, workload.on_host(host, jit=False).run(inputs)).values(), default=0)
+    return settings.replaced(pin=pins)

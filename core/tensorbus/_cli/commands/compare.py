@@ -1,13 +1,20 @@
 from __future__ import annotations
 
+import warnings
 from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from tensorbus._cli.messages import count, counts, print_json, tell
-from tensorbus._cli.model_options import TerminalReporter, json_option, model_options, read_settings
+from tensorbus._cli.messages import count, print_json, tell
+from tensorbus._cli.model_options import (
+    TerminalReporter,
+    json_option,
+    judging_options,
+    model_options,
+    read_settings,
+)
 from tensorbus._cli.reporting import report_option, write_report_of
 from tensorbus._cli.tables import csv_option, write_csv
 
@@ -16,6 +23,7 @@ if TYPE_CHECKING:
 
     from tensorbus._config import Settings
     from tensorbus._tools.compare import Comparison
+    from tensorbus._tools.evaluation import Grade, Row
 
 _MOST_LAYERS = 10
 _TOLERANCE = click.FloatRange(0)
@@ -23,9 +31,12 @@ _TOLERANCE = click.FloatRange(0)
 
 @click.command()
 @model_options
-@click.option("--tolerance", type=_TOLERANCE, help="Exit with status 1 if an output's error is larger.")
+@click.option(
+    "--tolerance", type=_TOLERANCE, help="Exit with status 1 if an output's error is larger on any sample."
+)
 @click.option("--fix", type=_TOLERANCE, metavar="TOLERANCE", help="Print a config that comes within this.")
 @click.option("--all", "in_full", is_flag=True, help="Show every layer, in running order.")
+@judging_options
 @csv_option
 @report_option
 @json_option
@@ -37,60 +48,109 @@ def compare(
     as_json: bool,
     **flags: Any,
 ) -> None:
-    """Set the devices against float32 on the host, layer by layer.
+    """Set the devices against float32 on the host: over all samples, then layer by layer on the worst.
 
     An error is the L2 distance over the L2 size of the host's result. "Alone" is what a layer adds, given
-    the device's own inputs; "so far" is all that has built up.
+    the device's own inputs; "so far" is all that has built up; "gain" is how it grows what it is given.
     """
+    from tensorbus._cli.sweep_output import TerminalProgress, sweep_view, tell_warnings
     from tensorbus._cli.terminal import show
+    from tensorbus._config import WithoutNotes
     from tensorbus._tools.compare import compare as compare_layers
+    from tensorbus._tools.evaluation import grades, main_variant, sweep, variants, worst_status
 
     settings = read_settings(**flags)
     if fix is not None:
         _fix(settings, fix, as_json, flags)
         return
-    found = compare_layers(settings, TerminalReporter())
+    rows = sweep(settings, TerminalProgress(), only_compares=True)
+    tell_warnings(rows)
+    graded, chosen = grades(rows, settings.config, tolerance=tolerance), variants(settings)
+    found: dict[int, Comparison] = {}
+    with warnings.catch_warnings():
+        if len(rows) > 1 or rows[0].warnings:
+            warnings.simplefilter("ignore")  # they have just been given
+        for index, (row, (_, own)) in enumerate(zip(rows, chosen, strict=True)):
+            if not row.failure:
+                reporter = WithoutNotes(TerminalReporter()) if found else TerminalReporter()
+                found[index] = compare_layers(
+                    own, reporter, row.worst_samples[0].index, row.worst_samples[0].frame
+                )
     if csv_file:
-        names = sorted({name for layer in found.layers for name in layer.counters})
-        rows = [
-            (e.name, e.op, e.device, e.alone, e.so_far, *(e.counters.get(n, 0) for n in names))
-            for e in found.layers
-        ]
-        write_csv(csv_file, ("node", "operator", "device", "alone", "so_far", *names), rows)
+        _write_layers(csv_file, [(rows[index].name, each) for index, each in found.items()])
     if as_json:
-        borders = [{**vars(border), "hidden": border.is_hidden} for border in found.borders]
-        worst = [layer.name for layer in found.worst[:_MOST_LAYERS]]
-        print_json(
-            {
-                "worst": worst,
-                "outputs": found.outputs,
-                "layers": list(map(vars, found.layers)),
-                "borders": borders,
-            }
-        )
+        described = [_json(row, graded[index], found.get(index)) for index, row in enumerate(rows)]
+        main = main_variant(settings, chosen, max(found, key=lambda i: rows[i].worst_error, default=0))
+        print_json({**described[main], "verdict": worst_status(graded), "rows": described})
     else:
-        show(*_view(found, in_full))
-    write_report_of(settings)
-    if tolerance is not None and not found.error <= tolerance:
+        views = (
+            part
+            for i, each in found.items()
+            for part in _view(rows[i], graded[i], each, in_full, len(rows) > 1)
+        )
+        show(*(sweep_view(rows, graded) if len(rows) > 1 or not found else ()), *views)
+    write_report_of(settings, rows, graded)
+    is_gated = tolerance is not None or settings.config.task or not found
+    if is_gated and (failed := next((grade for grade in graded if grade.status == "fail"), None)):
+        is_over = tolerance is not None and any(not row.worst_error <= tolerance for row in rows)
         tell(
-            "error",
-            f"the outputs are off by {found.error:.3g}, more than {tolerance:g}. Try --fix {tolerance:g}.",
+            "error", f"{failed.row}: {failed.reasons[0]}." + (f" Try --fix {tolerance:g}." if is_over else "")
         )
         click.get_current_context().exit(1)
 
 
-def _view(found: Comparison, in_full: bool) -> Iterator[RenderableType]:
-    from tensorbus._cli.terminal import table, text
+def _write_layers(path: Path, found: list[tuple[str, Comparison]]) -> None:
+    layers = [(run, layer) for run, comparison in found for layer in comparison.layers]
+    names = sorted({name for _, layer in layers for name in layer.counters})
+    rows = [
+        (e.name, e.op, e.device, e.alone, e.so_far, *(e.counters.get(n, 0) for n in names), e.gain, run)
+        for run, e in layers
+    ]
+    write_csv(path, ("node", "operator", "device", "alone", "so_far", *names, "gain", "run"), rows)
 
+
+def _json(row: Row, grade: Grade, found: Comparison | None) -> dict[str, Any]:
+    from tensorbus._cli.sweep_output import row_json
+
+    described = row_json(row, grade)
+    described["errors"] = described.pop("outputs")
+    if found is None:
+        return described
+    return described | {
+        "worst": [layer.name for layer in found.worst[:_MOST_LAYERS]],
+        "amplifiers": [layer.name for layer in found.amplifiers[:_MOST_LAYERS]],
+        "outputs": found.outputs,
+        "layers": [{**vars(layer), "gain": layer.gain} for layer in found.layers],
+        "borders": [{**vars(border), "hidden": border.is_hidden} for border in found.borders],
+    }
+
+
+def _view(
+    row: Row, grade: Grade, found: Comparison, in_full: bool, is_swept: bool
+) -> Iterator[RenderableType]:
+    from tensorbus._cli.sweep_output import errors_view, grade_lines, text_table
+    from tensorbus._cli.terminal import text
+    from tensorbus._tools.compare import layers_table
+
+    if is_swept:
+        yield ""
+        yield text(f"== {row.name}, against {row.baseline}", "bold")
+    else:
+        yield from grade_lines(row, grade)
+    yield from errors_view(row)
     layers = found.layers if in_full else found.worst[:_MOST_LAYERS]
     if not in_full:
         layers += [layer for layer in found.worst[_MOST_LAYERS:] if layer.counters][:_MOST_LAYERS]
-    if layers:
-        yield text("Layers" if in_full else f"The layers that add most, of {len(found.layers):,}", "bold")
-        rows = [
-            (e.name, e.op, e.device, f"{e.alone:.2e}", f"{e.so_far:.2e}", counts(e.counters)) for e in layers
-        ]
-        yield table(("node", "operator", "device", "alone", "so far", "counted"), rows)
+    where = f", on {row.worst_samples[0].name}" * (row.samples > 1)
+    where += ", against the same model on the host" * row.has_other_baseline
+    for title, shown in (
+        ("Layers" if in_full else f"The layers that add most, of {len(found.layers):,}", layers),
+        ("The layers that amplify most", [] if in_full else found.amplifiers[: _MOST_LAYERS // 2]),
+    ):
+        if shown:
+            yield ""
+            yield text(title + where, "bold")
+            yield from text_table(layers_table(shown))
     for border in found.borders:
         if border.is_hidden:
             why = (
@@ -98,30 +158,58 @@ def _view(found: Comparison, in_full: bool) -> Iterator[RenderableType]:
             )
             where = f"{border.subgraph} on {border.device} ({border.nodes[0]} to {border.nodes[-1]})"
             yield text(f"{where} adds {border.error:.2e} as a whole{why}", "yellow")
-    yield ""
-    yield table(("output", "error"), [(name, f"{error:.2e}") for name, error in found.outputs.items()])
 
 
 def _fix(settings: Settings, tolerance: float, as_json: bool, flags: dict[str, Any]) -> None:
+    from tensorbus._cli.sweep_output import TerminalProgress
     from tensorbus._config import config_text, flag_settings
+    from tensorbus._tools.evaluation import main_variant, sweep, variants
     from tensorbus._tools.fix import find_fix
 
-    fix = find_fix(settings, tolerance, TerminalReporter())
-    moved = count(len(fix.moved), "node")
-    outcome = f"moving {moved} takes the error from {fix.error_before:.3g} to {fix.error:.3g}"
-    if not fix.error <= tolerance:
-        tell("error", f"no placement was found within {tolerance:g}: {outcome}")
+    with settings.located():
+        chosen = variants(settings)
+    index = main_variant(settings, chosen, -1 if len(chosen) > 1 else 0)
+    if index < 0:
+        errors = [row.worst_error for row in sweep(settings, TerminalProgress(), only_compares=True)]
+        index = errors.index(max(errors))
+    if len(chosen) > 1:
+        tell("note", f"fixing the row {chosen[index][0]}; --device and --option pick another")
+    fix = find_fix(chosen[index][1].replaced(matrix=None), tolerance, TerminalReporter(), TerminalProgress())
+    errors = [row.worst_error for row in (fix.before, fix.after)]
+    shares = [row.figures["offloaded"] for row in (fix.before, fix.after)]
+    outcome = (
+        f"moving {count(len(fix.moved), 'node')} takes the error from {errors[0]:.3g} to {errors[1]:.3g}, "
+        f"and the offloaded arithmetic from {shares[0]:.1%} to {shares[1]:.1%}"
+    )
+    if not errors[1] <= tolerance or fix.is_pointless:
+        problem = (
+            "only a placement that leaves the device next to nothing is"
+            if errors[1] <= tolerance
+            else "no placement was found"
+        )
+        tell("error", f"{problem} within {tolerance:g}: {outcome}")
         click.get_current_context().exit(1)
     config = fix.settings.config
     pins = {
         name: {key: list(items) for key, items in vars(pin).items() if items}
         for name, pin in config.pin.items()
     }
-    changes = {"devices": list(config.devices), "pin": pins or None, "matrix": None}
+    changes: dict[str, Any] = {"devices": list(config.devices), "pin": pins or None, "matrix": None}
+    if settings.config.matrix:
+        changes |= {"model": str(config.model), "options": config.options or None}
     text = config_text(flags.pop("target"), flag_settings(**flags), changes)
     tell("note", outcome)
     if as_json:
-        print_json({"moved": fix.moved, "error_before": fix.error_before, "error": fix.error, "config": text})
+        print_json(
+            {
+                "moved": fix.moved,
+                "error_before": errors[0],
+                "error": errors[1],
+                "offloaded_before": shares[0],
+                "offloaded": shares[1],
+                "config": text,
+            }
+        )
     else:
         click.echo(text, nl=False)
     write_report_of(fix.settings)

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from tensorbus._cli.messages import count, print_json, tell
-from tensorbus._cli.model_options import json_option, model_options, open_workload
+from tensorbus._cli.model_options import json_option, judging_options, model_options, open_workload
 from tensorbus._cli.reporting import report_option, write_report_of
 from tensorbus._cli.tables import csv_option, write_csv
 
@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 @click.option("-o", "--output", metavar="FILE.npz", help="Save the outputs.")
 @click.option("--results", metavar="FOLDER", help="Keep each sample's result, and resume from there.")
 @click.option("--junit", metavar="FILE.xml", help="Write the config's expectations as JUnit XML.")
+@judging_options
 @csv_option
 @report_option
 @json_option
@@ -52,26 +53,60 @@ def run(csv_file: Path | None, as_json: bool, **flags: Any) -> None:
 
 
 def _evaluate(settings: Settings, csv_file: Path | None, as_json: bool) -> None:
-    from tensorbus._cli.sweep_output import TerminalProgress, sweep_view
+    from tensorbus._cli.sweep_output import TerminalProgress, errors_view, row_json, sweep_view, tell_warnings
     from tensorbus._cli.terminal import show
-    from tensorbus._tools.evaluation import sweep, verdicts, write_junit
+    from tensorbus._tools.evaluation import Verdict, grades, sweep, verdicts, worst_status, write_junit
 
-    rows = sweep(settings, TerminalProgress())
-    for row in rows:
-        for warning in row.warnings:
-            tell("warning", f"{row.name}: {warning}" if len(rows) > 1 else warning)
+    config, rows = settings.config, sweep(settings, TerminalProgress())
+    tell_warnings(rows)
     with settings.located():
-        checks = verdicts(rows, settings.config.expect)
-    if settings.config.junit:
-        write_junit(settings.config.junit, "tensorbus", checks)
+        checks = verdicts(rows, config.expect)
+    graded = grades(rows, config, checks)
+    # A config that names its task is gated on the verdicts, and any other on its own bounds alone.
+    gates = [
+        Verdict(g.row, "verdict pass or warning", g.status != "fail", g.reasons[0])
+        for g in graded
+        if config.task
+    ]
+    if config.junit:
+        write_junit(config.junit, "tensorbus", [*checks, *gates])
     if csv_file:
         names = list(dict.fromkeys(name for row in rows for name in row.figures))
-        cells = [(r.name, r.samples, *map(r.figures.get, names), r.estimated, r.failure) for r in rows]
-        write_csv(csv_file, ("run", "samples", *names, "time_is_estimated", "failure"), cells)
+        names, added = [n for n in names if not n.endswith("_time")], ["estimated_time", "measured_time"]
+        cells = [
+            (
+                r.name,
+                r.samples,
+                *map(r.figures.get, names),
+                r.estimated,
+                r.failure,
+                *map(r.figures.get, added),
+                r.baseline,
+                g.status,
+            )
+            for r, g in zip(rows, graded, strict=True)
+        ]
+        headers = (
+            "run",
+            "samples",
+            *names,
+            "time_is_estimated",
+            "failure",
+            *added,
+            "compared_with",
+            "verdict",
+        )
+        write_csv(csv_file, headers, cells)
     if as_json:
-        print_json({"rows": [vars(row) for row in rows], "expectations": [vars(check) for check in checks]})
+        described = list(map(row_json, rows, graded))
+        print_json(
+            {"verdict": worst_status(graded), "rows": described, "expectations": list(map(vars, checks))}
+        )
     else:
-        show(*sweep_view(rows, checks))
-    write_report_of(settings, rows, checks)
-    if not all(check.passed for check in checks) or all(row.failure for row in rows):
+        show(
+            *sweep_view(rows, graded, checks),
+            *(errors_view(rows[0]) if len(rows) == 1 and rows[0].baseline else ()),
+        )
+    write_report_of(settings, rows, graded)
+    if not all(check.passed for check in (*checks, *gates)) or all(row.failure for row in rows):
         click.get_current_context().exit(1)

@@ -1,9 +1,29 @@
 """Runs over a data set, and sweeps of models, devices and options."""
 
+from tensorbus._tools.evaluation.expectations import Verdict, verdicts, write_junit
+from tensorbus._tools.evaluation.grading import Grade, grades, worst_status
 from tensorbus._tools.evaluation.store import read_results
 from tensorbus._tools.evaluation.summary import Row
-from tensorbus._tools.evaluation.sweep import sweep
-from tensorbus._tools.evaluation.variants import variants
-from tensorbus._tools.evaluation.verdicts import Verdict, sweep_table, verdicts, write_junit
+from tensorbus._tools.evaluation.sweep import Progress, compare_samples, open_data, sweep
+from tensorbus._tools.evaluation.tables import outputs_table, samples_table, sweep_table
+from tensorbus._tools.evaluation.variants import main_variant, variants
 
-__all__ = ["Row", "Verdict", "read_results", "sweep", "sweep_table", "variants", "verdicts", "write_junit"]
+__all__ = [
+    "Grade",
+    "Progress",
+    "Row",
+    "Verdict",
+    "compare_samples",
+    "grades",
+    "main_variant",
+    "open_data",
+    "outputs_table",
+    "read_results",
+    "samples_table",
+    "sweep",
+    "sweep_table",
+    "variants",
+    "verdicts",
+    "worst_status",
+    "write_junit",
+]

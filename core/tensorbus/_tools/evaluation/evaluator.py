@@ -15,29 +15,36 @@ from typing import Any
 
 from tensorbus._config import Settings, Workload
 from tensorbus._data import DataSettings, Feeder, Item, Sample, dims_of
-from tensorbus._graph import Array
+from tensorbus._graph import Array, op_name
+from tensorbus._model import Model, loaded_model
 from tensorbus._observers import Meter
 from tensorbus._registry import HOST
 from tensorbus._runtime import Runtime
 from tensorbus._schema import setting_error
-from tensorbus._tools.evaluation.batching import BadSample, SampleBatcher
+from tensorbus._tools.evaluation.batching import BadSample, Runner, SampleBatcher
 from tensorbus._tools.evaluation.records import Cost, Result
 from tensorbus._tools.evaluation.scoring import Outputs, Scorer
-from tensorbus.errors import ExecutionError, InputError, TensorbusWarning
+from tensorbus._tools.explain import describe_chips
+from tensorbus.errors import ExecutionError, InputError, TensorbusWarning, name_list
 
 _TIMES_KEPT = 256
 _SHAPES_WARMED = 4
+_MOVES = {"Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose", "Cast"}
 
 
 @dataclass(frozen=True)
 class Job:
-    """One row of a sweep, as a worker needs it. `key` changes whenever its results would."""
+    """One row of a sweep, as a worker needs it. `key` changes whenever its results would.
+
+    With `only_compares`, labels are not looked at, and `cpu` alone is set against the NumPy kernels.
+    """
 
     key: str
     settings: Settings
     data: DataSettings | None = None
     format: str = "arrays"
     classes: tuple[str, ...] = ()
+    only_compares: bool = False
 
 
 class _Silent:
@@ -59,7 +66,7 @@ class _Open:
 
 
 class Evaluator:
-    """Holds the model, and float32 on the host to set it against, for any number of shards."""
+    """Holds the model, and its baseline on the host to set it against, for any number of shards."""
 
     def __init__(self, job: Job, host_threads: int | None = None) -> None:
         self._job = job
@@ -88,7 +95,8 @@ class Evaluator:
             yield self._cost()
 
     def _load(self, stack: contextlib.ExitStack) -> None:
-        settings, config = self._job.settings, self._job.settings.config
+        job = self._job
+        settings, config = job.settings, job.settings.config
         runtime = stack.enter_context(Runtime())
         runtime.register(self._meter)
         if self._host_threads:  # the user's own setting wins
@@ -112,16 +120,17 @@ class Evaluator:
         size = data.batch if data else 1
         self._batcher = SampleBatcher(self._model, fixed, size, self._timed_run)
         self._reference: SampleBatcher | None = None
-        if (
-            list(config.devices or workload.graph.devices) not in ([], [HOST])
-            or config.options
-            or config.faults
-        ):
+        is_plain = list(config.devices or workload.graph.devices) in ([], [HOST])
+        if not is_plain or config.options or config.faults or config.has_other_baseline or job.only_compares:
+            options = (
+                {"jit": False} if is_plain and job.only_compares and not config.has_other_baseline else {}
+            )
             plain = stack.enter_context(Runtime())
-            reference = workload.on_host(plain, threads=workload.host_threads)
+            reference = workload.on_host(plain, config.baseline, threads=workload.host_threads, **options)
             self._models.append(reference)
-            self._reference = SampleBatcher(reference, fixed, size, lambda inputs, _: reference.run(inputs))
-        self._scorer = Scorer(config, self._job.classes, [spec.name for spec in self._model.outputs])
+            self._reference = SampleBatcher(reference, fixed, size, _baseline_runner(reference, self._model))
+        self._scorer = Scorer(config, job.classes, _makers(self._model))
+        self._chips = describe_chips(self._model)
 
     def _results(self, items: Iterable[Item]) -> Iterator[Result]:
         waiting: deque[_Open] = deque()
@@ -161,9 +170,11 @@ class Evaluator:
         if problem is None:
             try:
                 reference = done.reference if self._reference else done.frames
-                return self._scorer.result(
-                    done.item, done.frames, reference, self._job.format in ("wav", "ark")
-                )
+                is_framed = self._job.format in ("wav", "ark")
+                result = self._scorer.result(done.item, done.frames, reference, is_framed)
+                if not self._job.only_compares:
+                    self._scorer.add_label_scores(result, reference[0])
+                return result
             except InputError as error:
                 problem = error
         return Result(done.item.index, done.item.name, done.item.label, problem=str(problem))
@@ -187,7 +198,9 @@ class Evaluator:
     def _cost(self) -> Cost:
         memory = {device: use.peak for device, use in self._model.memory.items()}
         device, copies, host = map(statistics.median, zip(*self._times, strict=True))
-        cost = Cost(dict(self._work), memory, device, copies, host, self._estimated, self._warnings)
+        cost = Cost(
+            dict(self._work), memory, device, copies, host, self._estimated, self._warnings, self._chips
+        )
         self._work, self._warnings = Counter(), []
         self._times.clear()
         return cost
@@ -199,3 +212,36 @@ class Evaluator:
             warnings.simplefilter("always", TensorbusWarning)
             yield
         self._warnings += [str(each.message) for each in caught]
+
+
+def _baseline_runner(baseline: Model, model: Model) -> Runner:
+    """Runs the baseline under the model's names. Where the two share no name, they go by position."""
+
+    def pairs(side: str) -> dict[str, str]:
+        ours, theirs = ([spec.name for spec in getattr(each, side)] for each in (model, baseline))
+        if len(ours) == len(theirs) and not set(ours) & set(theirs):
+            return dict(zip(ours, theirs, strict=True))
+        if not set(ours) <= set(theirs):
+            problem = f"its {side} are {name_list(theirs)}, but those of {model.name} are {name_list(ours)}."
+            raise setting_error(["baseline"], problem)
+        return dict(zip(ours, ours, strict=True))
+
+    inputs, outputs = pairs("inputs"), pairs("outputs")
+
+    def run(given: dict[str, Array], count: int) -> dict[str, Any]:
+        made = baseline.run({inputs.get(name, name): array for name, array in given.items()})
+        return {ours: made[theirs] for ours, theirs in outputs.items()}
+
+    return run
+
+
+def _makers(model: Model) -> dict[str, str]:
+    """For each output, the last operator on the way to it that does more than move values."""
+    makers = dict.fromkeys((spec.name for spec in model.outputs), "")
+    for value in loaded_model(model).graph.outputs:
+        node = value.producer()
+        while node is not None and op_name(node) in _MOVES and node.inputs[0] is not None:
+            node = node.inputs[0].producer()
+        if node is not None and value.name in makers:
+            makers[value.name] = op_name(node)
+    return makers

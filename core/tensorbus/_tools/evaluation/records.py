@@ -13,13 +13,18 @@ class Result:
     """One item's result. It depends on nothing but the config and the data, so runs can be compared.
 
     Attributes:
-        prediction: a class, or for a detector whether it accepted.
+        prediction: a class, a sequence, or for a detector whether it accepted.
         score: a detector's highest score.
         correct: whether the prediction matches the label, if there is one.
-        agrees: whether float32 on the host predicts the same, if it predicts anything.
-        squared_error, squared_size: of the outputs against those of float32, and of the latter.
+        agrees: whether the baseline has the same result, if there is a task to say what the result is.
+        squared_error, squared_size: of the outputs against the baseline's, and of the latter.
         problem: why the item was skipped.
         outputs: by name, with a first axis over the frames for a recording.
+        task: what the output was judged as, or "".
+        measures: for the task's measure, how many units are like the baseline's, and of how many.
+        errors: for each output, or part of one, the sums of a `Difference`.
+        judged: the keys of `errors` that the task looked at.
+        worst_frame: the frame with the largest error.
     """
 
     index: int
@@ -34,6 +39,11 @@ class Result:
     metrics: dict[str, float] = field(default_factory=dict)
     problem: str | None = None
     outputs: dict[str, Array] = field(default_factory=dict)
+    task: str = ""
+    measures: dict[str, list[float]] = field(default_factory=dict)
+    errors: dict[str, list[float]] = field(default_factory=dict)
+    judged: list[str] = field(default_factory=list)
+    worst_frame: int = 0
 
 
 @dataclass
@@ -45,6 +55,7 @@ class Cost:
         memory: peak bytes by device.
         copy_seconds: outside all launches: copies at the borders, and the core's own work.
         warnings: what the devices said.
+        chips: the devices, each with the options that say which chip it is.
     """
 
     work: dict[str, int]
@@ -54,3 +65,4 @@ class Cost:
     host_seconds: float
     estimated: bool
     warnings: list[str]
+    chips: str = ""

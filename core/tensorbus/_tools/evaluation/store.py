@@ -18,7 +18,7 @@ from tensorbus._tools.evaluation.records import Cost, Result
 from tensorbus.errors import InvalidParameterError
 
 FORMAT = "tensorbus-results"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 _RESULTS, _OUTPUTS, _COSTS = "results.jsonl", "outputs.npys", "costs.jsonl"
 
@@ -106,9 +106,9 @@ def _as_npy(array: Any) -> bytes:
 
 
 def _check_header(entry: dict[str, Any], folder: Path) -> None:
-    if (entry.get("format"), entry.get("version")) != (FORMAT, FORMAT_VERSION):
+    if entry.get("format") != FORMAT or entry.get("version") not in range(1, FORMAT_VERSION + 1):
         raise InvalidParameterError(
-            f"expected results of version {FORMAT_VERSION} in {folder}, but got {entry}"
+            f"expected results of version {FORMAT_VERSION} or less in {folder}, but got {entry}"
         )
 
 

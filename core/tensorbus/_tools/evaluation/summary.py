@@ -4,13 +4,51 @@ from __future__ import annotations
 
 import math
 import statistics
-from collections import Counter, deque
+from collections import Counter, defaultdict, deque
 from dataclasses import dataclass, field
 
 from tensorbus._registry import HOST
+from tensorbus._tools.evaluation.differences import Difference
 from tensorbus._tools.evaluation.records import Cost, Result
+from tensorbus._tools.evaluation.scoring import ACCEPTANCE
 
 _COSTS_KEPT = 1024
+_SAMPLES_KEPT = 10
+_CLOSE_CALL = 0.02  # a result that an error no larger than this turns over was a tie
+_COUNTED = ("accuracy", "agreement", "false_accepts", "false_rejects", "tokens", "characters", "boxes")
+_Z = statistics.NormalDist().inv_cdf(0.975)
+
+
+@dataclass
+class SampleError:
+    """A sample's largest error, which is in `output`, and the task's `measure` of it."""
+
+    index: int
+    name: str
+    frame: int
+    output: str
+    error: float
+    agrees: bool | None
+    measure: float | None
+
+
+@dataclass
+class OutputError:
+    """An output, or a part of one, against the baseline's.
+
+    Attributes:
+        error: over all samples. `worst` is that of the worst sample.
+        magnitude: the root of the baseline's mean square.
+        compared, left_out: how many of the baseline's values are finite, and are not.
+        judged: whether the task's measure looked at it.
+    """
+
+    error: float
+    worst: float
+    magnitude: float
+    compared: int
+    left_out: int
+    judged: bool
 
 
 @dataclass
@@ -22,6 +60,12 @@ class Row:
         time_parts: the seconds of one sample on the "device", in "copies" and on the "host".
         estimated: whether the device's time is a simulator's estimate.
         failure: why the row could not be run.
+        baseline: what it was compared with, or None if that is the row itself.
+        has_other_baseline: whether that is another model.
+        intervals: the 95% confidence interval of each share.
+        changed: the samples whose result is not the baseline's, less the close calls.
+        worst_samples: those with the largest errors.
+        changed_samples: of those whose result is not the baseline's, those with the largest errors.
     """
 
     name: str
@@ -32,19 +76,45 @@ class Row:
     warnings: list[str] = field(default_factory=list)
     failure: str | None = None
     results: str | None = None
+    model: str = ""
+    chips: str = HOST
+    task: str = ""
+    baseline: str | None = None
+    has_other_baseline: bool = False
+    intervals: dict[str, tuple[float, float]] = field(default_factory=dict)
+    changed: int = 0
+    outputs: dict[str, OutputError] = field(default_factory=dict)
+    worst_samples: list[SampleError] = field(default_factory=list)
+    changed_samples: list[SampleError] = field(default_factory=list)
+
+    @property
+    def worst_error(self) -> float:
+        """The largest error of any output on any sample."""
+        return self.worst_samples[0].error if self.worst_samples else 0
+
+
+def wilson_interval(successes: float, trials: float) -> tuple[float, float]:
+    centre, total = successes + _Z**2 / 2, trials + _Z**2
+    half = _Z * math.sqrt(successes * (trials - successes) / trials + _Z**2 / 4)
+    return max((centre - half) / total, 0), min((centre + half) / total, 1)
 
 
 class RowTally:
-    def __init__(self, is_detector: bool) -> None:
+    def __init__(self) -> None:
         self.items = 0
-        self._is_detector = is_detector
-        self._sums: dict[str, float] = {}
-        self._counts: Counter[str] = Counter()
+        self._sums: dict[str, float] = defaultdict(float)
+        self._counts: dict[str, float] = defaultdict(float)
         self._work: Counter[str] = Counter()
         self._memory: Counter[str] = Counter()
         self._costs: deque[Cost] = deque(maxlen=_COSTS_KEPT)
         self._warnings: dict[str, None] = {}
-        self._skipped = 0
+        self._tasks: set[str] = set()
+        self._judged: set[str] = set()
+        self._differences: dict[str, Difference] = defaultdict(Difference)
+        self._largest: dict[str, float] = defaultdict(float)
+        self._worst: list[SampleError] = []
+        self._changed: list[SampleError] = []
+        self._skipped = self._clearly_changed = 0
         self._squared_error = self._squared_size = 0.0
 
     @property
@@ -63,30 +133,72 @@ class RowTally:
             self._skipped += 1
             return
         shares: dict[str, float | None] = {"accuracy": record.correct, "agreement": record.agrees}
-        if self._is_detector and record.correct is not None:
+        if record.task == ACCEPTANCE and record.correct is not None:
             is_positive = record.correct == bool(record.prediction)
             shares["false_rejects" if is_positive else "false_accepts"] = not record.correct
-        for name, value in {**shares, **record.metrics}.items():
-            if value is not None:
-                self._sums[name] = self._sums.get(name, 0) + value
-                self._counts[name] += 1
+        ratios = {name: [value, 1] for name, value in (shares | record.metrics).items() if value is not None}
+        for name, (part, whole) in (ratios | record.measures).items():
+            self._sums[name] += part
+            self._counts[name] += whole
+        self._tasks.add(record.task)
         self._squared_error += record.squared_error
         self._squared_size += record.squared_size
+        self._add_errors(record)
+
+    def _add_errors(self, record: Result) -> None:
+        errors = {}
+        for name, sums in record.errors.items():
+            difference = Difference._make(sums)
+            self._differences[name] = self._differences[name].plus(difference)
+            errors[name] = difference.error
+            self._largest[name] = max(self._largest[name], errors[name])
+        self._judged.update(record.judged)
+        output = max(errors, key=errors.__getitem__, default="")
+        measure = next((part / whole for part, whole in record.measures.values() if whole), None)
+        error = errors.get(output, 0)
+        sample = SampleError(
+            record.index, record.name, record.worst_frame, output, error, record.agrees, measure
+        )
+        self._clearly_changed += record.agrees is False and error > _CLOSE_CALL
+        for kept in (self._worst, self._changed) if record.agrees is False else (self._worst,):
+            if len(kept) < _SAMPLES_KEPT or error > kept[-1].error:
+                kept[:] = sorted([*kept, sample], key=lambda each: -each.error)[:_SAMPLES_KEPT]
 
     def row(self, name: str) -> Row:
         row = Row(name, self.items - self._skipped, warnings=list(self._warnings))
+        row.task = min(self._tasks) if len(self._tasks) == 1 else ""  # samples that differ leave doubt
         figures = row.figures
-        figures.update({figure: total / self._counts[figure] for figure, total in self._sums.items()})
+        for figure, count in self._counts.items():
+            if count and (row.task or figure == "accuracy" or figure.startswith("metric")):
+                figures[figure] = self._sums[figure] / count
+                if figure in _COUNTED:
+                    row.intervals[figure] = wilson_interval(self._sums[figure], count)
         figures["skipped"] = self._skipped
         if row.samples:
             figures["error"] = math.sqrt(self._squared_error / (self._squared_size or 1))
+        row.worst_samples = self._worst
+        if row.task:
+            row.changed, row.changed_samples = self._clearly_changed, self._changed
+        for output, sums in self._differences.items():
+            judged = bool(row.task) and output in self._judged
+            row.outputs[output] = OutputError(
+                sums.error, self._largest[output], sums.magnitude, sums.compared, sums.left_out, judged
+            )
         if self._costs:
-            figures["offloaded"] = (self._work.total() - self._work[HOST]) / (self._work.total() or 1)
-            own = [peak for device, peak in self._memory.items() if device != HOST]
-            figures["memory"] = sum(own) if own else self._memory[HOST]
-            parts = {"device": "device_seconds", "copies": "copy_seconds", "host": "host_seconds"}
-            for part, attribute in parts.items():
-                row.time_parts[part] = statistics.median(getattr(cost, attribute) for cost in self._costs)
-            figures["time"] = sum(row.time_parts.values())
-            row.estimated = any(cost.estimated for cost in self._costs)
+            self._add_costs(row)
         return row
+
+    def _add_costs(self, row: Row) -> None:
+        figures = row.figures
+        figures["offloaded"] = (self._work.total() - self._work[HOST]) / (self._work.total() or 1)
+        own = [peak for device, peak in self._memory.items() if device != HOST]
+        figures["memory"] = sum(own) if own else self._memory[HOST]
+        parts = {"device": "device_seconds", "copies": "copy_seconds", "host": "host_seconds"}
+        for part, attribute in parts.items():
+            row.time_parts[part] = statistics.median(getattr(cost, attribute) for cost in self._costs)
+        figures["time"] = figures["measured_time"] = sum(row.time_parts.values())
+        row.estimated = any(cost.estimated for cost in self._costs)
+        if row.estimated:
+            figures["estimated_time"] = row.time_parts["device"]
+            figures["measured_time"] = row.time_parts["copies"] + row.time_parts["host"]
+        row.chips = self._costs[-1].chips

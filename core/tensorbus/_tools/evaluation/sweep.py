@@ -4,20 +4,23 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
+from pathlib import PurePath
 from typing import Protocol
 
 from tensorbus._config import Config, Settings
 from tensorbus._data import DataSet, Item
 from tensorbus._observers import safe_name
+from tensorbus._registry import HOST
 from tensorbus._schema import setting_error
 from tensorbus._tools.evaluation.engines import Engine, LocalEngine
 from tensorbus._tools.evaluation.evaluator import Job
+from tensorbus._tools.evaluation.fingerprint import fingerprint
 from tensorbus._tools.evaluation.ray_engine import ray_engine
 from tensorbus._tools.evaluation.records import Result
 from tensorbus._tools.evaluation.store import ResultStore
 from tensorbus._tools.evaluation.summary import Row, RowTally
-from tensorbus._tools.evaluation.variants import fingerprint, variants
+from tensorbus._tools.evaluation.variants import variants
 from tensorbus.errors import DeviceError, InputError, ModelError, PlacementError
 
 _PROBLEMS_SHOWN = 20
@@ -33,7 +36,7 @@ class Progress(Protocol):
         """Surrounds a row's work, and gives a function to call for each sample."""
 
 
-def sweep(settings: Settings, progress: Progress) -> list[Row]:
+def sweep(settings: Settings, progress: Progress, only_compares: bool = False) -> list[Row]:
     """In a matrix, a row that its devices cannot run says why, and the others go on."""
     config = settings.config
     with settings.located(), contextlib.ExitStack() as stack:
@@ -45,12 +48,20 @@ def sweep(settings: Settings, progress: Progress) -> list[Row]:
         rows = []
         for name, row_settings in chosen:
             try:
-                rows.append(_run_row(name, row_settings, data, engine, progress))
+                rows.append(_run_row(name, _job(row_settings, data, only_compares), data, engine, progress))
             except (PlacementError, DeviceError, ModelError) as error:
                 if config.matrix is None:
                     raise
                 rows.append(Row(name, failure=str(error)))
         return rows
+
+
+def compare_samples(
+    settings: Settings, data: DataSet | None, progress: Progress, indices: Collection[int] | None = None
+) -> Row:
+    """One placement's row, over the samples with these indices or else over all."""
+    with settings.located():
+        return _run_row("trial", _job(settings, data, True), data, LocalEngine(), progress, indices)
 
 
 def open_data(config: Config) -> DataSet | None:
@@ -62,15 +73,35 @@ def open_data(config: Config) -> DataSet | None:
         raise setting_error(["dataset"], str(error)) from error
 
 
-def _run_row(name: str, settings: Settings, data: DataSet | None, engine: Engine, progress: Progress) -> Row:
-    config = settings.config
-    key = fingerprint(config, data)
-    job = Job(key, settings, data.settings, data.format, data.classes) if data else Job(key, settings)
+def _job(settings: Settings, data: DataSet | None, only_compares: bool) -> Job:
+    if only_compares:  # its runs are no part of the user's results, dumps and traces
+        settings = settings.replaced(results=None, dump=None, profile=None)
+    job = Job(fingerprint(settings.config, data), settings, only_compares=only_compares)
+    if only_compares:
+        job = dataclasses.replace(job, key=f"compare-{job.key}")
+    return (
+        dataclasses.replace(job, data=data.settings, format=data.format, classes=data.classes)
+        if data
+        else job
+    )
+
+
+def _run_row(
+    name: str,
+    job: Job,
+    data: DataSet | None,
+    engine: Engine,
+    progress: Progress,
+    indices: Collection[int] | None = None,
+) -> Row:
+    config = job.settings.config
     items: Iterable[Item] = data or [Item("the inputs", "", {})]
     total = data.count if data else 1
+    if indices is not None:
+        items = (item for item in items if item.index in indices)
     skips = bool(data and data.settings.on_error == "skip")
-    folder = config.results and config.results / f"{safe_name(name)}-{key}"
-    tally = RowTally(is_detector=config.score.threshold is not None)
+    folder = config.results and config.results / f"{safe_name(name)}-{job.key}"
+    tally = RowTally()
     with contextlib.ExitStack() as stack:
         store = stack.enter_context(ResultStore(folder, name)) if folder else None
         for record in store.recover() if store else ():
@@ -97,7 +128,19 @@ def _run_row(name: str, settings: Settings, data: DataSet | None, engine: Engine
     row = tally.row(name)
     if not row.samples:
         raise setting_error(["dataset"], f"all {total:,} samples were skipped")
-    return dataclasses.replace(row, results=str(folder) if folder else None)
+    row.warnings[:0] = data.notes if data else ()
+    row.results = str(folder) if folder else None
+    row.model = str(config.model)
+    row.has_other_baseline = config.has_other_baseline
+    row.baseline = _baseline_name(job, row)
+    return row
+
+
+def _baseline_name(job: Job, row: Row) -> str | None:
+    config = job.settings.config
+    if config.has_other_baseline or row.chips != HOST or config.options or config.faults:
+        return f"{PurePath(config.baseline or config.model).name} on {HOST}"
+    return "the NumPy kernels" if job.only_compares else None
 
 
 def _report(record: Result, skips: bool, count: int, progress: Progress) -> None:

@@ -8,10 +8,16 @@ from dataclasses import dataclass
 from pathlib import Path
 from xml.etree import ElementTree
 
-from tensorbus._config import Expectation
+from tensorbus._config import MEASURES, Expectation
+from tensorbus._registry import HOST
 from tensorbus._schema import setting_error
 from tensorbus._tools.evaluation.summary import Row
+from tensorbus._tools.evaluation.tasks import KINDS
 from tensorbus._tools.figures import format_figure
+
+COMPARED = ("agreement", *MEASURES, "error")
+TASK_ADVICE = f"Set `task` to one of {', '.join(KINDS)}."
+SELF_COMPARED = "the model is compared only with itself. Name the model to compare with as `baseline`"
 
 _NOT_XML = re.compile("[^\t\n\r\x20-\ud7ff\ue000-\ufffd\U00010000-\U0010ffff]")
 
@@ -30,19 +36,42 @@ def verdicts(rows: Sequence[Row], expectations: Sequence[Expectation]) -> list[V
         if not any(each.concerns(row.name) for row in rows):
             names = "; ".join(row.name for row in rows)
             raise setting_error((*each.path[:-1], "only"), f"no row has these words. The rows are: {names}.")
-    found = []
+    found, unchecked = [], unchecked_models(rows)
     for row in rows:
         for each in (each for each in expectations if each.concerns(row.name)):
             value = row.figures.get(each.figure)
             check = f"{each.figure} {each.comparison} {format_figure(each.figure, each.bound)}"
             if value is None:
-                found.append(Verdict(row.name, check, False, row.failure or "no such figure was measured"))
+                found.append(Verdict(row.name, check, False, row.failure or _why_missing(each.figure, row)))
+            elif each.figure in COMPARED and row.model in unchecked:
+                found.append(Verdict(row.name, check, False, f"no figure, since {SELF_COMPARED}"))
             else:
                 mark = " (estimated)" if each.figure == "time" and row.estimated else ""
                 found.append(
                     Verdict(row.name, check, each.holds(value), format_figure(each.figure, value) + mark)
                 )
     return found
+
+
+def unchecked_models(rows: Sequence[Row]) -> set[str]:
+    """In a sweep of several models, those that no row compares with anything but themselves."""
+    models = {row.model for row in rows if not row.failure}
+    if len(models) < 2 or any(row.has_other_baseline for row in rows):
+        return set()
+    return models - {row.model for row in rows if row.chips != HOST}
+
+
+def _why_missing(figure: str, row: Row) -> str:
+    if figure == "agreement" and not row.task:
+        return f"no figure, since it has no meaning until the config says what the output is. {TASK_ADVICE}"
+    if figure in MEASURES:
+        task = next(name for name, kind in KINDS.items() if kind.figure == figure)
+        return (
+            "no figure, since nothing was found in any sample"
+            if row.task == task
+            else f"no figure, since it needs `task: {task}`"
+        )
+    return "no such figure was measured"
 
 
 def write_junit(path: Path, suite_name: str, results: Sequence[Verdict]) -> None:
@@ -59,23 +88,3 @@ def write_junit(path: Path, suite_name: str, results: Sequence[Verdict]) -> None
     ElementTree.indent(root)
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_bytes(ElementTree.tostring(root, "utf-8", xml_declaration=True))
-
-
-def sweep_table(rows: Sequence[Row]) -> tuple[list[str], list[list[str]], str]:
-    """The headers, the cells and a legend. Only the figures that some row has get a column."""
-    present = {
-        figure for row in rows for figure, value in row.figures.items() if value or figure != "skipped"
-    }
-    first = ["skipped", "offloaded", "accuracy", "false_accepts", "false_rejects"]
-    last = ["agreement", "error", "memory", "time"]
-    figures = [name for name in (*first, *sorted(present - {*first, *last}), *last) if name in present]
-    cells = []
-    for row in rows:
-        shown = {name: format_figure(name, value) for name, value in row.figures.items()}
-        if row.estimated:
-            shown["time"] = "~" + shown["time"]
-        cells.append([row.name, f"{row.samples:,}", *(shown.get(name, "-") for name in figures)])
-    legend = "Agreement and error are against float32. Time is per sample: device, copies and host."
-    if any(row.estimated for row in rows):
-        legend += " ~ holds a simulator's estimate."
-    return ["run", "samples", *(name.replace("_", " ") for name in figures)], cells, legend

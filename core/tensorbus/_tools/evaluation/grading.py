@@ -1,0 +1,133 @@
+"""Pass, warning or fail for each row of a sweep, with the reasons."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from tensorbus._config import MEASURES, Config
+from tensorbus._registry import HOST
+from tensorbus._tools.evaluation.differences import NEAR_ZERO
+from tensorbus._tools.evaluation.expectations import COMPARED, SELF_COMPARED, Verdict, unchecked_models
+from tensorbus._tools.evaluation.scoring import ACCEPTANCE
+from tensorbus._tools.evaluation.summary import Row
+from tensorbus._tools.evaluation.tasks import KINDS
+from tensorbus._tools.figures import format_figure
+
+Status = Literal["pass", "warning", "fail"]
+Finding = tuple[Status, str]
+
+STATUSES: tuple[Status, ...] = ("pass", "warning", "fail")
+
+_QUALITY = (*COMPARED, "accuracy", "false_accepts", "false_rejects", "metric")
+_MOST_CHANGED = 0.02
+_FAILING_AGREEMENT, _PASSING_AGREEMENT = 0.9, 0.99
+_NOTABLE_ERROR, _LARGE_ERROR, _RUINOUS_ERROR = 0.02, 0.1, 0.5
+
+
+@dataclass(frozen=True)
+class Grade:
+    """A row's verdict. The gravest reason comes first."""
+
+    row: str
+    status: Status
+    reasons: list[str]
+
+
+def grades(
+    rows: Sequence[Row], config: Config, checks: Sequence[Verdict] = (), tolerance: float | None = None
+) -> list[Grade]:
+    """Where the user bounds a row's quality and names no task, the built-in bounds can only warn."""
+    unchecked = unchecked_models(rows)
+    graded = []
+    for row in rows:
+        if row.failure:
+            graded.append(Grade(row.name, "fail", [f"it could not be run: {' '.join(row.failure.split())}"]))
+            continue
+        own = [check for check in checks if check.row == row.name]
+        found: list[Finding] = [("fail", f"expected {c.check}, got {c.found}") for c in own if not c.passed]
+        if tolerance is not None:
+            found += _over_tolerance(row, tolerance)
+        is_bounded = any(check.check.split()[0].partition(".")[0] in _QUALITY for check in own)
+        is_bounded |= tolerance is not None and not config.task
+        for status, reason in (*_changed_results(row), *_large_errors(row, config)):
+            found.append(("warning" if is_bounded else status, reason))
+        if row.model in unchecked:
+            found.append(("warning", SELF_COMPARED))
+        found += (("warning", doubt) for doubt in _doubts(row))
+        found.sort(key=lambda finding: -STATUSES.index(finding[0]))
+        status, reasons = (
+            (found[0][0], [reason for _, reason in found]) if found else ("pass", [_praise(row)])
+        )
+        graded.append(Grade(row.name, status, reasons))
+    return graded
+
+
+def worst_status(graded: Sequence[Grade]) -> Status:
+    return max((each.status for each in graded), key=STATUSES.index, default="pass")
+
+
+def _over_tolerance(row: Row, tolerance: float) -> Iterator[Finding]:
+    if not row.worst_error <= tolerance:
+        worst = row.worst_samples[0]
+        yield "fail", f"{worst.output!r} is off by {worst.error:.3g} on {worst.name}, more than {tolerance:g}"
+    for name, output in row.outputs.items():
+        if output.left_out and not output.compared:
+            yield "fail", f"{name!r} has no finite value in the baseline to hold to the tolerance"
+
+
+def _changed_results(row: Row) -> Iterator[Finding]:
+    if "agreement" not in row.figures:
+        return
+    highest, agreement = row.intervals["agreement"][1], format_figure("agreement", row.figures["agreement"])
+    reason = f"only {agreement} of the results agree with {row.baseline}{_measure(row)}"
+    if row.changed > _MOST_CHANGED * row.samples or highest < _FAILING_AGREEMENT:
+        yield "fail", reason
+    elif row.changed or highest < _PASSING_AGREEMENT:
+        yield "warning", reason
+
+
+def _large_errors(row: Row, config: Config) -> Iterator[Finding]:
+    """A task that is certain has the last word on the output that it judges."""
+    is_certain = bool(config.task) or row.task == ACCEPTANCE or "accuracy" in row.figures
+    for name, output in row.outputs.items():
+        overall = f"{name!r} is off by {output.error:.3g} against {row.baseline}"
+        at_worst = f"{name!r} is off by {output.worst:.3g} on its worst sample"
+        if output.error > _LARGE_ERROR:
+            yield "warning" if output.judged and is_certain else "fail", overall
+        elif output.worst > _RUINOUS_ERROR:
+            yield "warning" if output.judged else "fail", at_worst
+        elif not output.judged and (output.error > _NOTABLE_ERROR or output.worst > _LARGE_ERROR):
+            yield "warning", overall if output.error > _NOTABLE_ERROR else at_worst
+
+
+def _doubts(row: Row) -> Iterator[str]:
+    """What keeps good figures from being proof."""
+    if row.task in KINDS and KINDS[row.task].figure not in row.figures:
+        yield f"no sample has a result as {row.task}, here or in the baseline, so none was compared"
+    if row.baseline and row.outputs and all(0 < each.magnitude < NEAR_ZERO for each in row.outputs.values()):
+        yield f"every output is smaller than {NEAR_ZERO:g}, which is too near zero to judge"
+    for name, output in row.outputs.items():
+        if output.left_out and not output.compared:
+            yield f"{name!r} has no finite value in the baseline"
+    if skipped := row.figures["skipped"]:
+        yield f"{skipped:,} bad sample(s) were skipped"
+    if row.chips != HOST and not row.figures.get("offloaded", 1):
+        yield f"no arithmetic runs on {row.chips}"
+    yield from row.warnings
+
+
+def _praise(row: Row) -> str:
+    if row.baseline is None:
+        accuracy = row.figures.get("accuracy")
+        return "it is the baseline" + ("" if accuracy is None else f", with an accuracy of {accuracy:.2%}")
+    if "agreement" in row.figures:
+        return f"{row.figures['agreement']:.2%} of the results agree with {row.baseline}{_measure(row)}"
+    return f"no output is off by more than {row.worst_error:.2g} against {row.baseline}"
+
+
+def _measure(row: Row) -> str:
+    return "".join(
+        f" ({name} {format_figure(name, row.figures[name])})" for name in MEASURES if name in row.figures
+    )
