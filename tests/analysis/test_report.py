@@ -25,7 +25,7 @@ def page(project, mock_device):
 
 def test_the_verdict_comes_first_and_names_stay_text(page):
     text = page.read_text()
-    assert text.index("2 of 3 expectations met") < text.index("The graph, by device") < text.index("<table>")
+    assert text.index("it could not be run") < text.index("The graph, by device") < text.index("<table>")
     assert HOSTILE not in text
     runs = json.loads(re.search(r'id="data">(.*?)</script>', text, re.S)[1])
     assert [run["name"] for run in runs] == ["cpu", "npu+cpu"]

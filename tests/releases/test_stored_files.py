@@ -10,6 +10,9 @@ from click.testing import CliRunner
 
 import tensorbus
 from tensorbus._cli import main
+from tensorbus._config import Config
+from tensorbus._schema import parse
+from tensorbus._tools.evaluation.fingerprint import fingerprint
 from tensorbus_ascend_sim import read_om
 from tests.releases.pin import LABELS, RELEASES, B, W, X
 
@@ -82,6 +85,25 @@ def test_results_are_read_whole():
     )
     assert [result.correct for result in results] == [True, True, False]
     np.testing.assert_array_equal(np.vstack([result.outputs["y"] for result in results]), Y, strict=True)
+
+
+def test_a_config_keeps_the_key_that_its_results_are_under():
+    assert fingerprint(Config(model="/no/such.onnx"), None) == "b68710a7175c"
+    keys = {"model": "/no/such.onnx", "dataset": "/no/such.csv", "score": {"threshold": 0.5}}
+    assert fingerprint(parse(Config, keys), None) == "ed609f7b8911"
+
+
+@pytest.mark.parametrize("kept", [2, 3])
+def test_a_run_resumes_from_stored_results(kept):
+    (stored,) = Path("results").iterdir()
+    folder = Path(json.loads(run("dataset.yaml", "--results", "new", "--json"))["rows"][0]["results"])
+    shutil.copytree(stored, folder, dirs_exist_ok=True)
+    lines = json_lines(folder / "results.jsonl")[: kept + 1]
+    lines[1]["agrees"] = False  # which only the stored file says
+    (folder / "results.jsonl").write_text("".join(json.dumps(line) + "\n" for line in lines))
+    figures = json.loads(run("dataset.yaml", "--results", "new", "--json"))["rows"][0]["figures"]
+    assert [figures["accuracy"], figures["agreement"]] == pytest.approx([2 / 3, 2 / 3])
+    assert len(list(tensorbus.read_results(folder))) == 3
 
 
 def test_a_config_with_a_data_set_gives_the_accuracy_that_it_gave():

@@ -61,7 +61,7 @@ _JUDGING_OPTIONS = (
         help="What the output is: classes, embeddings, masks, tokens, ctc, detections or values. "
         "With it, a verdict of fail exits with status 1.",
     ),
-    click.option("--baseline", metavar="MODEL", help="The model to compare with. [default: the same, on cpu]"),
+    click.option("--baseline", metavar="MODEL", help="A model to compare with. [default: the same, on cpu]"),
 )  # fmt: skip
 
 

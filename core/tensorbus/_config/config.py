@@ -111,7 +111,9 @@ class Settings:
         return settings._overridden(flags) if flags else settings
 
     def _overridden(self, flags: Mapping[str, Any]) -> Settings:
-        given = parse(Config, {"model": self.config.model, **flags})
+        # The flags are checked apart from the file, but `--results` and `--junit` rest on its data set.
+        stand_in = {"task": "values"} if self.config.is_evaluation else {}
+        given = parse(Config, {"model": self.config.model, **stand_in, **flags})
         changes: dict[str, Any] = {
             "inputs": self.config.inputs.without(given.constants.names),
             "constants": self.config.constants.without(given.inputs.names),

@@ -105,7 +105,7 @@ class LabelFile:
             if name and by_name.setdefault(name, self._label(cells)) != self._label(cells):
                 raise InputError(f"{self._path}:{line}: {name!r} has two different labels")
         uses = Counter(_key_of(name, by_name) for name in names)
-        unmatched, shared = uses.pop(None, 0), [key for key, times in uses.items() if times > 1]
+        unmatched, shared = uses.pop(None, 0), [key for key, times in uses.items() if key and times > 1]
         if uses and not unmatched and not shared:
             return by_name
         is_numbered = any(list(by_name) == [str(i + s) for i in range(len(by_name))] for s in (0, 1))

@@ -125,7 +125,7 @@ def layers_table(layers: Sequence[LayerError]) -> TextTable:
 
 
 def compare(settings: Settings, reporter: Reporter, sample: int = 0, frame: int = 0) -> Comparison:
-    """On the settings' inputs, or one sample. With `cpu` alone, its native code is set against the NumPy kernels."""
+    """On the settings' inputs, or one sample. `cpu` alone is set against the NumPy kernels."""
     with contextlib.ExitStack() as stack, Runtime() as host:
 
         def probed(reporter: Reporter) -> tuple[_Probe, Workload]:

@@ -59,7 +59,7 @@ def tally(names: Iterable[str]) -> dict[str, int]:
 
 
 def describe_chips(model: Model) -> str:
-    """The devices but the host, each with its options that are words, which say what chip it is and how set."""
+    """The devices but the host, each with those of its options that are words, such as the chip's name."""
     described = []
     for session in loaded_model(model).hybrid.sessions:
         options = getattr(session.options, "__dict__", {})

@@ -19,7 +19,7 @@ _FEWEST_ANCHORS = 16
 
 
 class Candidates(NamedTuple):
-    """For each anchor: its corners, its score for each class, and the model's own numbers for those scores."""
+    """For each anchor: its corners, its score for each class, and the raw numbers behind those scores."""
 
     corners: Array
     scores: Array

@@ -16,7 +16,7 @@ _NEAR_ZERO_PROBABILITY = 1e-2
 
 
 class Difference(NamedTuple):
-    """Over the `compared` values that are finite in the baseline. `squared_floor` is the least size to go by."""
+    """Sums over the values that are finite in the baseline. `squared_floor` is the least size to go by."""
 
     squared_error: float = 0
     squared_size: float = 0

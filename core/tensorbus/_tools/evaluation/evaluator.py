@@ -122,11 +122,10 @@ class Evaluator:
         self._reference: SampleBatcher | None = None
         is_plain = list(config.devices or workload.graph.devices) in ([], [HOST])
         if not is_plain or config.options or config.faults or config.has_other_baseline or job.only_compares:
-            options = (
-                {"jit": False} if is_plain and job.only_compares and not config.has_other_baseline else {}
-            )
+            is_against_numpy = is_plain and job.only_compares and not config.has_other_baseline
+            more = {"jit": False} if is_against_numpy else {}
             plain = stack.enter_context(Runtime())
-            reference = workload.on_host(plain, config.baseline, threads=workload.host_threads, **options)
+            reference = workload.on_host(plain, config.baseline, threads=workload.host_threads, **more)
             self._models.append(reference)
             self._reference = SampleBatcher(reference, fixed, size, _baseline_runner(reference, self._model))
         self._scorer = Scorer(config, job.classes, _makers(self._model))

@@ -98,7 +98,9 @@ def _large_errors(row: Row, config: Config) -> Iterator[Finding]:
             yield "warning" if output.judged and is_certain else "fail", overall
         elif output.worst > _RUINOUS_ERROR:
             yield "warning" if output.judged else "fail", at_worst
-        elif not output.judged and (output.error > _NOTABLE_ERROR or output.worst > _LARGE_ERROR):
+        elif not (output.judged and is_certain) and (
+            output.error > _NOTABLE_ERROR or output.worst > _LARGE_ERROR
+        ):
             yield "warning", overall if output.error > _NOTABLE_ERROR else at_worst
 
 

@@ -24,10 +24,7 @@ ACCEPTANCE = "acceptance"
 _YES = {"1", "true", "yes", "positive", "pos"}
 _NO = {"0", "-1", "false", "no", "negative", "neg"}
 _LONE_SCORE = "one number picks no class to set against a label. Set `score.threshold`, or give a `metric`."
-_NO_PREDICTION = (
-    "this output gives nothing to set against a label. Labels go with the tasks classes, tokens and ctc; "
-    "for any other, give a `metric`."
-)
+_CLASSES = ("classes", tasks.PERHAPS_CLASSES)
 
 
 class Scorer:
@@ -57,7 +54,7 @@ class Scorer:
         names, wanted = zip(*map(self._judged, reference), strict=True)
         got = wanted if reference is frames else [self._judged(outputs)[1] for outputs in frames]
         result.task = self._task(names[0], wanted[0], item.label is not None)
-        if result.task == ACCEPTANCE or (result.task == "classes" and np.squeeze(wanted[0]).ndim <= 1):
+        if result.task == ACCEPTANCE or (result.task in _CLASSES and np.squeeze(wanted[0]).ndim <= 1):
             result.prediction, result.score = self._decide(got, result.task)
             decided = self._decide(wanted, result.task)[0]
             result.agrees = None if decided is None else decided == result.prediction
@@ -71,13 +68,12 @@ class Scorer:
         metric = self._config.metric
         if result.label is not None and result.task in ("tokens", "ctc"):
             result.correct = self._is_right_sequence(result.prediction, result.label)
-        elif result.label is not None and result.task in ("classes", ACCEPTANCE) and not result.measures:
+        elif result.label is not None and result.task in (*_CLASSES, ACCEPTANCE) and not result.measures:
             result.correct = self._is_correct(result.prediction, result.label, result.task)
             if result.correct is False and result.task == "classes" and not metric:
                 self._check_reachable(result.label, reference)
-        elif result.label is not None and not metric:
-            is_lone = self._judged(reference)[1].size == 1
-            raise setting_error(["score" if is_lone else "task"], _LONE_SCORE if is_lone else _NO_PREDICTION)
+        elif result.label is not None and not metric and self._judged(reference)[1].size == 1:
+            raise setting_error(["score"], _LONE_SCORE)
         if metric:
             value = self._call(metric, result.outputs, result.label)
             is_many = isinstance(value, Mapping)
@@ -102,8 +98,6 @@ class Scorer:
         if self._settings.threshold is not None:
             return ACCEPTANCE
         expects_classes = bool(self._classes or config.postprocess or (is_labelled and not config.metric))
-        expects_classes |= config.bounds("accuracy")
-        expects_classes |= config.bounds("agreement") and not tasks.looks_like_embedding(name, wanted)
         return tasks.inferred_task(name, wanted, self._makers.get(name, ""), expects_classes)
 
     def _measure(self, result: Result, got: Sequence[Array], wanted: Sequence[Array]) -> None:

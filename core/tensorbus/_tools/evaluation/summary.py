@@ -11,6 +11,7 @@ from tensorbus._registry import HOST
 from tensorbus._tools.evaluation.differences import Difference
 from tensorbus._tools.evaluation.records import Cost, Result
 from tensorbus._tools.evaluation.scoring import ACCEPTANCE
+from tensorbus._tools.evaluation.tasks import PERHAPS_CLASSES
 
 _COSTS_KEPT = 1024
 _SAMPLES_KEPT = 10
@@ -164,12 +165,17 @@ class RowTally:
             if len(kept) < _SAMPLES_KEPT or error > kept[-1].error:
                 kept[:] = sorted([*kept, sample], key=lambda each: -each.error)[:_SAMPLES_KEPT]
 
-    def row(self, name: str) -> Row:
+    def row(self, name: str, expects_classes: bool) -> Row:
         row = Row(name, self.items - self._skipped, warnings=list(self._warnings))
         row.task = min(self._tasks) if len(self._tasks) == 1 else ""  # samples that differ leave doubt
+        is_doubtful = row.task == PERHAPS_CLASSES and not expects_classes
+        if row.task == PERHAPS_CLASSES:
+            row.task = "" if is_doubtful else "classes"
         figures = row.figures
         for figure, count in self._counts.items():
-            if count and (row.task or figure == "accuracy" or figure.startswith("metric")):
+            if count and (
+                row.task or (figure == "accuracy" and not is_doubtful) or figure.startswith("metric")
+            ):
                 figures[figure] = self._sums[figure] / count
                 if figure in _COUNTED:
                     row.intervals[figure] = wilson_interval(self._sums[figure], count)

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
-from collections.abc import Callable, Collection, Iterable
+import functools
+from collections.abc import Callable, Collection, Iterable, Iterator
 from pathlib import PurePath
 from typing import Protocol
 
@@ -13,17 +14,22 @@ from tensorbus._data import DataSet, Item
 from tensorbus._observers import safe_name
 from tensorbus._registry import HOST
 from tensorbus._schema import setting_error
+from tensorbus._tools.evaluation.differences import Difference
 from tensorbus._tools.evaluation.engines import Engine, LocalEngine
 from tensorbus._tools.evaluation.evaluator import Job
 from tensorbus._tools.evaluation.fingerprint import fingerprint
 from tensorbus._tools.evaluation.ray_engine import ray_engine
-from tensorbus._tools.evaluation.records import Result
+from tensorbus._tools.evaluation.records import Cost, Result
 from tensorbus._tools.evaluation.store import ResultStore
 from tensorbus._tools.evaluation.summary import Row, RowTally
 from tensorbus._tools.evaluation.variants import variants
 from tensorbus.errors import DeviceError, InputError, ModelError, PlacementError
 
 _PROBLEMS_SHOWN = 20
+_UNUSED_LABELS = (
+    "the labels were not used, since this output predicts none. "
+    "Set `task` to classes, tokens or ctc, or give a `metric`"
+)
 
 
 class Progress(Protocol):
@@ -104,7 +110,7 @@ def _run_row(
     tally = RowTally()
     with contextlib.ExitStack() as stack:
         store = stack.enter_context(ResultStore(folder, name)) if folder else None
-        for record in store.recover() if store else ():
+        for record in _upgraded(store.recover(), job, items) if store else ():
             if isinstance(record, Result) and record.problem is not None and not skips:
                 _report(record, skips, 1, progress)
             tally.add(record)
@@ -125,15 +131,36 @@ def _run_row(
             if store:
                 store.add(record)
             tally.add(record)
-    row = tally.row(name)
+    row = tally.row(name, config.bounds("accuracy", "agreement"))
     if not row.samples:
         raise setting_error(["dataset"], f"all {total:,} samples were skipped")
     row.warnings[:0] = data.notes if data else ()
+    is_scored = "accuracy" in row.figures or config.metric or job.only_compares
+    if data and data.settings.labels and not is_scored:
+        row.warnings.append(_UNUSED_LABELS)
     row.results = str(folder) if folder else None
     row.model = str(config.model)
     row.has_other_baseline = config.has_other_baseline
     row.baseline = _baseline_name(job, row)
     return row
+
+
+def _upgraded(records: Iterable[Result | Cost], job: Job, items: Iterable[Item]) -> Iterator[Result | Cost]:
+    """Results of version 1 have no task, and one error for all outputs. One sample is run again to tell."""
+    fresh: Result | None = None
+    for record in records:
+        if isinstance(record, Result) and record.problem is None and not record.errors:
+            if fresh is None:
+                item = next(item for item in items if item.index == record.index)
+                (fresh,) = (each for each in LocalEngine().run(job, [item], 0) if isinstance(each, Result))
+            whole = functools.reduce(
+                Difference.plus, map(Difference._make, fresh.errors.values()), Difference()
+            )
+            whole = whole._replace(squared_error=record.squared_error, squared_size=record.squared_size)
+            record.errors = {" and ".join(fresh.errors): list(whole)}
+            if not fresh.measures:  # version 1 knew only classes and acceptance
+                record.task, record.judged = fresh.task, fresh.judged
+        yield record
 
 
 def _baseline_name(job: Job, row: Row) -> str | None:

@@ -15,6 +15,9 @@ from tensorbus._graph import Array, format_shape
 from tensorbus._schema import setting_error
 from tensorbus._tools.evaluation import detections
 
+PERHAPS_CLASSES = "perhaps classes"
+"""A long vector that may as well be an embedding. It is taken for classes only if `expect` bounds it so."""
+
 _EMBEDDING_NAME = re.compile("embed|feature|hidden|pool", re.IGNORECASE)
 _CLASSES_NAME = re.compile("logit|prob|class|score", re.IGNORECASE)
 _FEWEST_EMBEDDED = 64
@@ -52,10 +55,12 @@ def inferred_task(name: str, output: Array, maker: str, expects_classes: bool) -
         return ""
     if expects_classes or maker in ("Softmax", "LogSoftmax") or _CLASSES_NAME.search(name):
         return "classes"
-    return "" if output.size >= _FEWEST_EMBEDDED or looks_like_embedding(name, output) else "classes"
+    if _looks_like_embedding(name, output):
+        return ""
+    return PERHAPS_CLASSES if output.size >= _FEWEST_EMBEDDED else "classes"
 
 
-def looks_like_embedding(name: str, output: Array) -> bool:
+def _looks_like_embedding(name: str, output: Array) -> bool:
     if _EMBEDDING_NAME.search(name):
         return True
     is_long = output.dtype.kind == "f" and output.size >= _FEWEST_EMBEDDED

@@ -62,7 +62,7 @@ def _origins(settings: Settings) -> dict[Any, str]:
 
 
 def main_variant(settings: Settings, chosen: Sequence[tuple[str, Settings]], otherwise: int = 0) -> int:
-    """The row that stands for a sweep where only one can: that of the config's own `devices`, if it has any."""
+    """The row that stands for a whole sweep: that of the config's own `devices`, if it has any."""
     config = settings.config
     own = (
         i

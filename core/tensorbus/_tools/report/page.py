@@ -20,9 +20,17 @@ from tensorbus._registry import HOST
 from tensorbus._runtime import Runtime
 from tensorbus._schema import setting_error
 from tensorbus._tools.compare import compare
-from tensorbus._tools.evaluation import Row, Verdict, sweep_table, variants
+from tensorbus._tools.evaluation import (
+    Grade,
+    Progress,
+    Row,
+    grades,
+    sweep,
+    sweep_table,
+    variants,
+    worst_status,
+)
 from tensorbus._tools.explain import Explanation
-from tensorbus._tools.figures import format_figure
 from tensorbus._tools.profile import profile
 from tensorbus._tools.report import charts
 from tensorbus._tools.report.style import device_colours, page_style
@@ -33,7 +41,12 @@ _PROFILED_RUNS = 3
 
 
 def write_report(
-    path: Path, settings: Settings, rows: Sequence[Row], checks: Sequence[Verdict], reporter: Reporter
+    path: Path,
+    settings: Settings,
+    rows: Sequence[Row],
+    graded: Sequence[Grade],
+    reporter: Reporter,
+    progress: Progress,
 ) -> None:
     try:
         plotly = importlib.import_module("plotly.offline").get_plotlyjs()
@@ -41,13 +54,19 @@ def write_report(
         raise setting_error(["report"], f"this needs the `report` extra of Tensorbus: {error}") from error
     # The charts take more runs, which must not add to the user's dumps and traces, or meet their faults.
     plain = dataclasses.replace(settings.config, dump=None, profile=None, faults=())
-    chosen = variants(Settings(plain if rows else dataclasses.replace(plain, matrix=None), settings.origins))
+    chosen = variants(Settings(plain, settings.origins))
+    if not rows:
+        rows = sweep(settings, progress, only_compares=True)
+        graded = grades(rows, settings.config)
     failed = {row.name for row in rows if row.failure}
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # the command has given them already
         runnable = [(name, each) for name, each in chosen if name not in failed][:_MOST_RUNS]
         runs = [_analyse(name, each, WithoutNotes(reporter)) for name, each in runnable]
-    status, headline, findings = _verdict(runs, rows, checks)
+    status = headline = worst_status(graded)
+    findings = [
+        f"{grade.row} on {row.chips}: {grade.reasons[0]}" for row, grade in zip(rows, graded, strict=True)
+    ]
     template = string.Template(resources.files(__package__).joinpath("page.html").read_text("utf-8"))
     page = template.substitute(
         title=html.escape(
@@ -57,7 +76,7 @@ def write_report(
         status=status,
         headline=html.escape(headline),
         findings=_cells("li", findings),
-        table=_table(rows) if rows else "",
+        table=_table(rows, graded),
         plotly=plotly,
         data=json.dumps(runs, allow_nan=False).replace("<", "\\u003c"),
     )
@@ -83,14 +102,9 @@ def _analyse(name: str, settings: Settings, reporter: Reporter) -> dict[str, Any
             "memory": charts.memory_chart(model),
         }
     offloaded = sum(group.share for group in explanation.groups("device") if group.key != HOST)
-    worst = f", most from {comparison.worst[0].name}" if comparison.layers and comparison.error else ""
-    seconds = sum(step.measured if step.estimated is None else step.estimated for step in times.by("device"))
-    mark = " (estimated)" if any(step.estimated is not None for step in times.steps) else ""
     return {
         "name": name,
         "offloads": offloaded > 0,
-        "summary": f"{name}: {offloaded:.1%} of the arithmetic is offloaded; the outputs are off by "
-        f"{comparison.error:.2g}{worst}; the kernels take {format_figure('time', seconds)}{mark}.",
         "refusals": [
             f"{group.share:.1%} of the arithmetic, in {len(group.records):,} node(s) - {group.key}"
             for group in explanation.groups("reason")[:_MOST_REFUSALS]
@@ -99,43 +113,12 @@ def _analyse(name: str, settings: Settings, reporter: Reporter) -> dict[str, Any
     }
 
 
-def _verdict(
-    runs: Sequence[dict[str, Any]], rows: Sequence[Row], checks: Sequence[Verdict]
-) -> tuple[str, str, list[str]]:
-    """A status, a headline and findings: first what failed."""
-    broken = [f"{c.row}: expected {c.check}, got {c.found}." for c in checks if not c.passed]
-    findings = [*broken, *(f"{row.name} could not be run: {row.failure}" for row in rows if row.failure)]
-    findings += [_summary(row) for row in rows if not row.failure] or [run["summary"] for run in runs] * (
-        not rows
-    )
-    if checks:
-        return (
-            "fail" if broken else "pass",
-            f"{len(checks) - len(broken)} of {len(checks)} expectations met",
-            findings,
-        )
-    ran = sum(not row.failure for row in rows)
-    if ran < len(rows):
-        return "fail", f"{ran} of {len(rows)} runs fit their devices", findings
-    return "", "The model runs on the listed devices", findings
-
-
-def _summary(row: Row) -> str:
-    names = ("accuracy", "false_accepts", "false_rejects", "offloaded", "error", "time")
-    parts = [
-        f"{name.replace('_', ' ')} {format_figure(name, row.figures[name])}"
-        for name in names
-        if name in row.figures
-    ]
-    return f"{row.name}: {', '.join(parts)}{' (estimated)' * row.estimated}."
-
-
 def _cells(tag: str, texts: Iterable[str]) -> str:
     return "".join(f"<{tag}>{html.escape(text)}</{tag}>" for text in texts)
 
 
-def _table(rows: Sequence[Row]) -> str:
-    headers, cells, legend = sweep_table(rows)
+def _table(rows: Sequence[Row], graded: Sequence[Grade]) -> str:
+    headers, cells, legend = sweep_table(rows, graded)
     body = "".join(f"<tr>{_cells('td', line)}</tr>" for line in cells)
     note = f'<p class="note">{html.escape(legend)}</p>'
     return f"<h2>All runs</h2><table><tr>{_cells('th', headers)}</tr>{body}</table>{note}"
