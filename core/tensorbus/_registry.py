@@ -65,6 +65,9 @@ class Registry:
         self._front_ends: list[FrontEnd] = []
         self._operators: dict[str, Operator] = {}
         self._operator_owners: dict[str, str] = {}
+        self._registered: list[object] = []
+        self._installed: list[Device] = []
+        self._installed_operators: set[str] = set()
         self._lock = fork_safe_lock()
         self._discovered = False
         for plugin in built_in:
@@ -96,6 +99,25 @@ class Registry:
     def operators(self) -> Operators:
         self._discover()
         return dict(ChainMap(self._operators, dict(builtin_operators())))
+
+    @property
+    def registered_operators(self) -> Operators:
+        """Those that another process would not find by itself."""
+        return {name: each for name, each in self._operators.items() if name not in self._installed_operators}
+
+    def is_installed(self, found: Device) -> bool:
+        """Whether a device came from an entry point."""
+        return any(found is each for each in self._installed)
+
+    def task_loaders(self) -> list[object]:
+        """The registered plugins that implement `tensorbus_load_task`."""
+        loaders = [found.plugin for found in self.hook.tensorbus_load_task.get_hookimpls()]
+        return [plugin for plugin in self._registered if any(plugin is each for each in loaders)]
+
+    def add_hooks(self, plugin: object) -> None:
+        """Add a plugin that another process has checked, without asking it for devices."""
+        self._discover()
+        self._manager.register(plugin, f"registered {id(plugin)}")
 
     def opened_devices(self) -> list[Device]:
         """The devices made so far, without looking for more."""
@@ -159,6 +181,7 @@ class Registry:
                     self._records.append(self._add(entry.load(), record))
                 except (Exception, SystemExit) as error:
                     self._records.append(_failed(record, error))
+            self._installed, self._installed_operators = list(self._devices.values()), set(self._operators)
 
     def _add(self, plugin: Any, record: PluginRecord) -> PluginRecord:
         """Take in all that a plugin gives, or none of it."""
@@ -188,6 +211,7 @@ class Registry:
         except BaseException:
             self._manager.unregister(name=name)
             raise
+        self._registered += [] if record.distribution else [plugin]
         self._devices.update(devices)
         self._front_ends += front_ends
         self._operators.update({operator.name: operator for operator in operators})

@@ -27,6 +27,10 @@ _DEVICE_OPTIONS = (
         "--option", "options", multiple=True, metavar="DEVICE.KEY=VALUE",
         help="A device's option, such as cpu.threads=1.",
     ),
+    click.option(
+        "--isolate", multiple=True, metavar="NAME",
+        help="Run a device in a process of its own, where its crash or hang is only an error.",
+    ),
 )  # fmt: skip
 _MODEL_OPTIONS = (
     click.argument("target", metavar="MODEL_OR_CONFIG"),

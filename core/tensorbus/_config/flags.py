@@ -18,6 +18,7 @@ def flag_settings(
     *,
     devices: Sequence[str] = (),
     options: Sequence[str] = (),
+    isolate: Sequence[str] = (),
     shapes: Sequence[str] = (),
     constants: Sequence[str] = (),
     inputs: Sequence[str] = (),
@@ -32,6 +33,7 @@ def flag_settings(
     settings = {
         "devices": list(devices),
         "options": _options(options),
+        "isolate": list(isolate),
         "shapes": dict(_pair("--shape", "NAME=1,3,224,224", text) for text in shapes),
         "constants": _tensors("--constant", constants),
         "inputs": _tensors("--input", inputs),

@@ -5,7 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import onnx_ir as ir
 
@@ -115,6 +115,16 @@ class Device(ABC):
     static_shapes: bool = False
     takes_parts: bool = True
     concurrency: int | None = 1
+
+    _constructed_with: tuple[tuple[Any, ...], dict[str, Any]]
+
+    def __new__(cls, *arguments: Any, **keywords: Any) -> Self:
+        """Note the arguments, so that isolation can make a device again that cannot be pickled."""
+        if (arguments or keywords) and cls.__init__ is object.__init__:
+            raise TypeError(f"{cls.__name__}() takes no arguments")
+        device = super().__new__(cls)
+        vars(device)["_constructed_with"] = (arguments, keywords)
+        return device
 
     def open(self, session: Session) -> None:  # noqa: B027
         """Get ready for a model. Raise if the device cannot be used: the load then fails."""

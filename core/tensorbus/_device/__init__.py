@@ -1,6 +1,6 @@
 """One device as its models share it: calls, memory, loss, timeouts, faults and isolation."""
 
-from tensorbus._device.calls import Generation, PluginCrash, StaleError, typed_error
+from tensorbus._device.calls import Generation, OversizeError, PluginCrash, StaleError, typed_error
 from tensorbus._device.closing import Closable, close_safely, close_when_dropped, finish_closing, keep_open
 from tensorbus._device.faults import (
     ArmedFault,
@@ -35,6 +35,7 @@ __all__ = [
     "InjectedOutOfMemory",
     "MemoryCounts",
     "ModelContext",
+    "OversizeError",
     "PluginCrash",
     "Scope",
     "SharedDevice",

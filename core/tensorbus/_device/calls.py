@@ -65,6 +65,10 @@ class StaleError(DeviceLostError):
     """Something was needed that went with a loss of which the user has been told already."""
 
 
+class OversizeError(OutOfMemoryError):
+    """One allocation is larger than the device's memory allows, however much of that is free."""
+
+
 class PluginCrash(DeviceError):
     """A device raised something that is not a `TensorbusError`."""
 

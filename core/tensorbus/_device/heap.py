@@ -12,14 +12,15 @@ from typing import Any, ClassVar
 import numpy as np
 
 from tensorbus._contract import Buffer, Memory, oversize, padded_size
-from tensorbus._device.calls import Caller
+from tensorbus._device.calls import Caller, OversizeError
 from tensorbus._device.garbage import Finalizer, Garbage
+from tensorbus._device.scope import own
 from tensorbus._device.shared_device import SharedDevice
 from tensorbus._graph import Array, DType
 from tensorbus._locks import fork_safe_lock
 from tensorbus._plugin_kit import SimulatedMemory, out_of_memory
 from tensorbus._tensors import host_layout
-from tensorbus.errors import DeviceError, InvalidParameterError, OutOfMemoryError, TensorbusWarning
+from tensorbus.errors import DeviceError, InvalidParameterError, TensorbusWarning
 
 _NO_HANDLE = object()
 
@@ -98,12 +99,14 @@ class Heap:
     def allocate(
         self, dtype: DType, shape: tuple[int, ...], nodes: Sequence[str] = (), *, is_weight: bool = False
     ) -> Buffer:
-        """A weight lasts until it is freed. Any other is queued to be freed when its last buffer goes."""
+        """A weight belongs to the current scope. Any other is queued for freeing when its buffers go."""
         dtype, shape = np.dtype(dtype), tuple(shape)
         nbytes = padded_size(self.memory, math.prod(shape) * dtype.itemsize)
         allocation = Allocation(self, self.device, nbytes, nodes, is_weight)
         lease = Lease(allocation)
-        if not is_weight:
+        if is_weight:
+            own(allocation.free)
+        else:
             allocation.finalizer = self._garbage.watch(lease, allocation)
         self.device.call(self._caller, "allocate", nodes, self._allocate, allocation)
         return Buffer(allocation.handle, dtype, shape, lease)
@@ -127,7 +130,7 @@ class Heap:
     def _allocate(self, allocation: Allocation) -> None:
         account, nbytes, capacity = self._account, allocation.nbytes, self.memory.capacity
         if reason := oversize(self.memory, nbytes):
-            raise OutOfMemoryError(f"a tensor needs {reason}")
+            raise OversizeError(f"a tensor needs {reason}")
         try:
             with account.lock:
                 if nbytes and capacity is not None and account.used + nbytes > capacity:

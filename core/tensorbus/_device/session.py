@@ -11,14 +11,14 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from tensorbus._contract import Host, Offer, Session, Task
-from tensorbus._device.calls import Generation, StaleError
+from tensorbus._contract import Host, Offer, Refusal, Session, Task, oversize
+from tensorbus._device.calls import Generation, OversizeError, StaleError
 from tensorbus._device.garbage import Garbage
 from tensorbus._device.heap import Heap, MemoryCounts
 from tensorbus._device.scope import Scope, own
 from tensorbus._device.shared_device import SharedDevice
 from tensorbus._device.waiting import holding
-from tensorbus._graph import Array, DType, Subgraph, origins_of
+from tensorbus._graph import Array, DType, Subgraph, info, origins_of
 from tensorbus._locks import Lock, fork_safe_lock
 from tensorbus._ops import Operators
 from tensorbus._registry import Registry
@@ -62,8 +62,12 @@ class SessionHistory:
 class HeldTask:
     """A task that is closed once nothing refers to it. `inner` is the device's own, if this wraps it."""
 
-    def __init__(self, task: Task, subgraph: Subgraph, scope: Scope, inner: HeldTask | None = None) -> None:
-        self.task = task
+    task: Task
+
+    def __init__(
+        self, subgraph: Subgraph, scope: Scope, garbage: Garbage, inner: HeldTask | None = None
+    ) -> None:
+        scope.close_after(self, garbage)  # before there is a task, so that Ctrl-C cannot come between
         self.subgraph = subgraph
         self.scope = scope
         self.inner = inner
@@ -142,9 +146,7 @@ class DeviceSession(Session):
         heap = self._own_heap()
         if heap is None:
             return np.empty(shape, dtype)
-        buffer = heap.allocate(dtype, shape, is_weight=True)
-        own(buffer.owner.allocation.free)
-        return buffer
+        return heap.allocate(dtype, shape, is_weight=True)
 
     def upload(self, array: Array) -> Any:
         heap = self._own_heap()
@@ -160,8 +162,9 @@ class DeviceSession(Session):
         return self._load(subgraph, scope)
 
     def load(self, subgraph: Subgraph) -> HeldTask:
-        scope = self._scope.child()
-        return self._held(self._load(subgraph, scope), subgraph, scope)
+        held = HeldTask(subgraph, self._scope.child(), self.garbage)
+        held.task = self._load(subgraph, held.scope)
+        return held
 
     def kernels(self, held: HeldTask) -> dict[str | None, str]:
         """How a task says that it runs its nodes, by their names."""
@@ -173,8 +176,9 @@ class DeviceSession(Session):
 
     def wrap(self, held: HeldTask) -> HeldTask:
         """Pass a task through every plugin's `tensorbus_wrap_task`."""
-        scope = held.scope.child()
-        return self._held(scope.filling(self._wrapped, held), held.subgraph, scope, held)
+        outer = HeldTask(held.subgraph, held.scope.child(), self.garbage, held)
+        outer.task = outer.scope.filling(self._wrapped, held)
+        return outer
 
     def finish(self, work: object, nodes: Sequence[str]) -> None:
         """Wait for one of the `unfinished` launches, and raise if its results are not good."""
@@ -209,7 +213,7 @@ class DeviceSession(Session):
             except DeviceError as error:
                 self.warn(f"could not be reset: {error}")
 
-    def _new_task(self, subgraph: Subgraph) -> Task | None:
+    def _new_task(self, subgraph: Subgraph) -> Task:
         hook = self.context.registry.hook
         task: Task | None = hook.tensorbus_load_task(subgraph=subgraph, device=self.device, session=self)
         return self.device.compile(subgraph, self) if task is None else task
@@ -227,16 +231,17 @@ class DeviceSession(Session):
 
     def _load(self, subgraph: Subgraph, scope: Scope) -> Task:
         def load() -> Task:
-            task = _checked(self._new_task(subgraph), f"compile of device {self.device_name}")
+            try:
+                task = _checked(self._new_task(subgraph), f"compile of device {self.device_name}")
+            except OversizeError as error:
+                large = [value for value in subgraph.constants if oversize(self.memory, info(value).nbytes)]
+                raise Refusal(
+                    error.args[0], [node for v in large for node in subgraph.consumers(v)]
+                ) from None
             scope.add(task.close)
             return task
 
         return scope.filling(lambda: self.shared.call(self, "compile", origins_of(subgraph.nodes), load))
-
-    def _held(self, task: Task, subgraph: Subgraph, scope: Scope, inner: HeldTask | None = None) -> HeldTask:
-        held = HeldTask(task, subgraph, scope, inner)
-        scope.close_after(held, self.garbage)
-        return held
 
     def _wrapped(self, held: HeldTask) -> Task:
         task = held.task

@@ -156,7 +156,7 @@ class CallNode(Instruction):
         """Drop the tasks and plans that hold device memory for single shapes, and count them."""
         with self._cache.lock:
             held = {key: entry.held for key, entry in self._cache.items() if entry.held is not None}
-            keys = [key for key in held if self._per_shape or held[key].has_resources]
+            keys = [key for key in held if self._per_shape or not held[key].scope.is_empty]
             for key in keys:
                 del self._cache[key]
         return len(keys)

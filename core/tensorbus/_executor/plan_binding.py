@@ -8,7 +8,7 @@ from typing import Any
 import onnx_ir as ir
 
 from tensorbus._contract import Plan, Refusal, oversize
-from tensorbus._device import DeviceSession, HeldTask, Scope
+from tensorbus._device import DeviceSession, Garbage, HeldTask, OversizeError, Scope
 from tensorbus._executor.shape_binding import BoundShapes
 from tensorbus._graph import Array, DType, Subgraph, excess, origins_of
 from tensorbus.errors import InvalidParameterError, OutOfMemoryError
@@ -17,12 +17,12 @@ from tensorbus.errors import InvalidParameterError, OutOfMemoryError
 class HeldPlan:
     """A plan whose resources, and whose task, are closed once nothing refers to it."""
 
-    __slots__ = ("__weakref__", "has_resources", "plan", "task")
+    plan: Plan
 
-    def __init__(self, plan: Plan, task: HeldTask, has_resources: bool) -> None:
-        self.plan = plan
+    def __init__(self, task: HeldTask, garbage: Garbage) -> None:
         self.task = task
-        self.has_resources = has_resources
+        self.scope = task.scope.child()
+        self.scope.close_after(self, garbage)
 
 
 class _PlanBinding(BoundShapes):
@@ -48,21 +48,24 @@ class _PlanBinding(BoundShapes):
 
 def bind_plan(session: DeviceSession, held: HeldTask, shapes: BoundShapes) -> HeldPlan:
     """Raises `Refusal` if the device does, or if its memory cannot hold what a launch would need."""
-    scope = held.scope.child()
-    binding = _PlanBinding(shapes.infos, session, scope)
+    bound = HeldPlan(held, session.garbage)
+    binding = _PlanBinding(shapes.infos, session, bound.scope)
 
     def bind() -> Plan:
         _refuse_oversize(session, held.subgraph, shapes)
-        plan = (held.inner or held).scope.collecting(held.task.bind, binding)
+        try:
+            plan = (held.inner or held).scope.collecting(held.task.bind, binding)
+        except OversizeError as error:
+            raise Refusal(error.args[0]) from None
         if reason := oversize(None if session.on_host else session.memory, plan.workspace_bytes):
             raise Refusal(f"the tensors between these nodes need {reason}")
         if reason := excess(plan.workspace_bytes):
             raise OutOfMemoryError(f"the tensors between these nodes need {reason}")
         return plan
 
-    plan = scope.filling(session.shared.call, session, "bind", origins_of(held.subgraph.nodes), bind)
-    bound = HeldPlan(plan, held, not scope.is_empty)
-    scope.close_after(bound, session.garbage)
+    bound.plan = bound.scope.filling(
+        session.shared.call, session, "bind", origins_of(held.subgraph.nodes), bind
+    )
     return bound
 
 

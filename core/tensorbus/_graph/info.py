@@ -24,7 +24,7 @@ class Symbol:
     Arithmetic gives a new symbol, so one shape rule serves both ints and symbols. They have no order.
     """
 
-    __slots__ = ("name",)
+    __slots__ = ("__weakref__", "name")
 
     def __init__(self, name: str = "?") -> None:
         self.name = name

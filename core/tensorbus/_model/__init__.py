@@ -2,6 +2,7 @@
 
 from tensorbus._model.compiling import LoadOptions, compile_model
 from tensorbus._model.environment import Environment
+from tensorbus._model.host import HostService
 from tensorbus._model.loaded_model import LoadedModel
 from tensorbus._model.model import Model, close_with, loaded_model
 from tensorbus._model.state import State
@@ -9,6 +10,7 @@ from tensorbus._model.usage import MemoryUse
 
 __all__ = [
     "Environment",
+    "HostService",
     "LoadOptions",
     "LoadedModel",
     "MemoryUse",

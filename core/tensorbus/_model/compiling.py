@@ -10,7 +10,8 @@ from typing import Any, Literal
 
 import numpy as np
 
-from tensorbus._device import ArmedFault, DeviceSession, Fault, Garbage, ModelContext, arm_model, close_safely
+from tensorbus._device import ArmedFault, Fault, Garbage, ModelContext, arm_model, close_safely
+from tensorbus._device.isolation import new_session
 from tensorbus._executor import HybridModel
 from tensorbus._graph import ModelGraph, collector_paused
 from tensorbus._model.environment import Environment, Options
@@ -53,6 +54,10 @@ class LoadOptions:
     on_device_error: Literal["raise", "fallback"] = field(
         default="raise", metadata={"help": "with fallback, a request is redone without a device that fails"}
     )
+    isolate: tuple[str, ...] = field(
+        default=(),
+        metadata={"help": "devices to run in processes of their own, where a crash is only an error"},
+    )
     faults: tuple[Fault, ...] = field(default=(), metadata={"help": "faults to inject into the devices"})
 
 
@@ -69,7 +74,9 @@ def compile_model(
         if given is not None and not isinstance(given, Mapping):
             raise mismatch((name,), "a mapping by name", given)
     options = _with_defaults(options or {}, graph.options)
-    chosen = environment.choose((graph.devices or [HOST]) if devices is None else devices, options)
+    chosen = environment.choose(
+        (graph.devices or [HOST]) if devices is None else devices, options, settings.isolate
+    )
     operators = environment.registry.operators
     if all(shared.device.takes_fused(parsed) for shared, parsed in chosen):
         operators = with_fused(operators)
@@ -96,7 +103,7 @@ def compile_model(
     splitter = Splitter(simple, operators, settings.pin) if settings.parts else None
     host, garbage = HostService(context, functools.partial(environment.host, options), splitter), Garbage()
     barred = pinned(simple, settings.pin, [device.label for device, _ in chosen])
-    sessions = [DeviceSession(device, parsed, context, host, garbage) for device, parsed in chosen]
+    sessions = [new_session(device, parsed, context, host, garbage) for device, parsed in chosen]
     hybrid = HybridModel(sessions, min_nodes=settings.min_subgraph_nodes, barred=barred, splitter=splitter)
     loaded = LoadedModel(context, hybrid, host, observed)
     try:

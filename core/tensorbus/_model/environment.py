@@ -8,6 +8,7 @@ from typing import Any
 
 from tensorbus._contract import Device
 from tensorbus._device import SharedDevice, disarm_for, holding, keep_open
+from tensorbus._device.isolation import IsolatedDevice
 from tensorbus._locks import fork_safe_lock, holds
 from tensorbus._model.loaded_model import LoadedModel
 from tensorbus._registry import HOST, Registry
@@ -30,6 +31,7 @@ class Environment:
         self.closed = False
         self._models: dict[LoadedModel, None] = {}
         self._shared: dict[int, SharedDevice] = {}
+        self._stand_ins: dict[SharedDevice, SharedDevice] = {}
         self._used: set[SharedDevice] = set()
         self._unclosed: list[Device] | None = None
         self._closing = fork_safe_lock()
@@ -52,7 +54,7 @@ class Environment:
         return self._shared.get(id(device)) or self._shared.setdefault(id(device), SharedDevice.of(device))
 
     def has_used(self, device: Device) -> bool:
-        return any(each.device is device for each in self._used.copy())
+        return any(each.device is device for each in (*self._used, *self._stand_ins))
 
     @property
     def devices(self) -> Collection[SharedDevice]:
@@ -84,7 +86,8 @@ class Environment:
             model.close_now()
             keep_open(model)
         if self._unclosed is None:
-            self._unclosed = self.registry.opened_devices()
+            stand_ins = [each.device for each in self._stand_ins.values()]
+            self._unclosed = [*stand_ins, *self.registry.opened_devices()]
         while self._unclosed:
             device = self.shared(self._unclosed[0])
             try:
@@ -94,7 +97,9 @@ class Environment:
                 warnings.warn(f"could not close a device: {error}", TensorbusWarning, stacklevel=2)
             del self._unclosed[0]
 
-    def choose(self, devices: str | Sequence[str], options: Options) -> list[tuple[SharedDevice, Any]]:
+    def choose(
+        self, devices: str | Sequence[str], options: Options, isolate: Sequence[str] = ()
+    ) -> list[tuple[SharedDevice, Any]]:
         """The listed devices with their parsed options, or `ConfigError`."""
         labels = parse_value(list[str], devices, ("devices",))
         if not labels:
@@ -107,14 +112,20 @@ class Environment:
             chosen.append(device)
         for key in options:
             self.configured(self._find(key, ("options", key)), options)
-        return [self.configured(device, options) for device in chosen]
+        for index, label in enumerate(isolate):
+            self._find(label, ("isolate", index))
+        apart = {label.strip().lower() for label in isolate}
+        return [
+            (shared if apart.isdisjoint(_spellings(shared.device)) else self._isolated(shared), parsed)
+            for shared, parsed in [self.configured(device, options) for device in chosen]
+        ]
 
     def host(self, options: Options) -> tuple[SharedDevice, Any]:
         return self.configured(self.registry.device(HOST), options)
 
     def configured(self, device: Device, options: Options) -> tuple[SharedDevice, Any]:
         """Options under a device's name hold for all its instances; those under `name:1` add to them."""
-        name, instance = device.name.lower(), f"{device.name}:{device.index}".lower()
+        name, instance = _spellings(device)
         keys = [key for spelling in (name, instance) for key in options if key.strip().lower() == spelling]
         parsed = [parse(device.Options, options[key], path=("options", key)) for key in keys or ()]
         if len(keys) > 1 and all(isinstance(options[key], Mapping) for key in keys):
@@ -124,8 +135,21 @@ class Environment:
             device.Options, {}, path=("options", name)
         )
 
+    def _isolated(self, shared: SharedDevice) -> SharedDevice:
+        """The stand-in that this runtime's models share. Faults armed on the device strike it too."""
+        if shared not in self._stand_ins:
+            stand_in = SharedDevice.of(IsolatedDevice(shared.device, self.registry))
+            stand_in.interceptors = shared.interceptors
+            self._stand_ins.setdefault(shared, stand_in)
+        return self._stand_ins[shared]
+
     def _find(self, label: str, path: tuple[str | int, ...]) -> Device:
         try:
             return self.registry.device(str(label))
         except ConfigError as error:
             raise ConfigError(str(error), path=path) from None
+
+
+def _spellings(device: Device) -> tuple[str, str]:
+    """The name that stands for all instances of a device, and the one for this instance."""
+    return device.name.lower(), f"{device.name}:{device.index}".lower()

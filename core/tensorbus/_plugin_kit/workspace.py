@@ -18,7 +18,7 @@ _RESHAPES = frozenset({"Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze"}
 
 
 class WorkspaceLayout:
-    """Lays out the tensors of a known subgraph for one binding, for a device that runs claim after claim.
+    """Lays out the tensors of a subgraph for one binding, for a device that runs claim after claim.
 
     Tensors that are never alive together share bytes of the workspace. A claim that only reshapes needs no
     work: its result is an alias of its input. Tensors inside a claim get no room.
@@ -42,10 +42,8 @@ class WorkspaceLayout:
         alignment: int = ALIGNMENT,
         claims: Iterable[Claim] | None = None,
     ) -> None:
-        if not subgraph.known:
-            raise InvalidParameterError(
-                f"{subgraph.name} is an unknown node, which has no workspace to lay out"
-            )
+        if not subgraph.known and not all(binding.info(value).is_static for value in subgraph.outputs):
+            raise InvalidParameterError(f"{subgraph.name} sizes its own outputs, so they cannot be laid out")
         self._inputs = subgraph.inputs
         self.claims: list[Claim] = []
         self.aliases: dict[ir.Value, ir.Value] = {}

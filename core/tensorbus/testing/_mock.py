@@ -131,6 +131,10 @@ class MockDevice(Device):
     def __repr__(self) -> str:
         return f"MockDevice({self._label!r})"
 
+    def __getstate__(self) -> dict[str, Any]:
+        """An isolated mock is a copy. Faults strike on this side."""
+        return {**vars(self), "_faults": [], "_shared": None}
+
     @property
     def calls(self) -> list[MockCall]:
         """Every call so far, oldest first."""

@@ -43,6 +43,7 @@ def serve(
     shutdown_seconds: int,
     devices: tuple[str, ...],
     options: tuple[str, ...],
+    isolate: tuple[str, ...],
     **limits: Any,
 ) -> None:
     """Serve models over HTTP, in the Open Inference Protocol.
@@ -58,7 +59,7 @@ def serve(
     if token is not None and not token.strip():
         raise click.BadParameter("it is empty", param_hint="--token")
     given = {key: value for key, value in limits.items() if value is not None}
-    flags = flag_settings(devices=devices, options=options, serve=given)
+    flags = flag_settings(devices=devices, options=options, isolate=isolate, serve=given)
     readers = [functools.partial(Settings.read, target, flags) for target in targets]
     gate = _serve.Gate(token and token.strip(), int(max_body_mib * 2**20))
     _serve.serve(readers, host, port, gate, TerminalReporter(), shutdown_seconds)

@@ -15,7 +15,8 @@ from typing import Any
 
 from tensorbus._contract import Device
 from tensorbus.errors import InvalidParameterError, did_you_mean
-from tensorbus.testing.conformance._child import Child, Died, Job
+from tensorbus.testing.conformance._check_process import CheckProcess, Died
+from tensorbus.testing.conformance._check_service import Job
 from tensorbus.testing.conformance._device_under_test import DeviceSetup, DeviceSource
 from tensorbus.testing.conformance._outcome import (
     ACCEPTS_NOTHING,
@@ -122,18 +123,20 @@ def check_device(
         raise InvalidParameterError(f"depth is one of {', '.join(DEPTHS)}.{did_you_mean(str(depth), DEPTHS)}")
     if seed < 0 or not 0 < timeout < 1e6:
         raise InvalidParameterError("expected a seed of 0 or more, and a timeout of 0 to 1,000,000 seconds")
-    child = Child(DeviceSetup(device, options or {}, host_options or {}, DEPTHS[depth].host_jit), timeout)
+    process = CheckProcess(
+        DeviceSetup(device, options or {}, host_options or {}, DEPTHS[depth].host_jit), timeout
+    )
     name = device if isinstance(device, str) else getattr(device, "name", "the device")
     report = ConformanceReport(name, depth, seed, _known_operators(operators))
     try:
-        report.device, report.tolerance = child.start()
-        _Kit(child, report, None if failures is None else Path(failures)).run(progress or (lambda _: None))
+        report.device, report.tolerance = process.start()
+        _Kit(process, report, None if failures is None else Path(failures)).run(progress or (lambda _: None))
     except Died as death:
         report.failures.append(Failure("life cycle", death.kind, f"while the device was made, {death}"))
         report.checks["life cycle"].failed += 1
         report.complete = False
     finally:
-        child.stop()
+        process.stop()
     report.operators = dict(sorted(report.operators.items()))
     return report
 
@@ -152,8 +155,8 @@ class _Enough(Exception):
 
 
 class _Kit:
-    def __init__(self, child: Child, report: ConformanceReport, folder: Path | None) -> None:
-        self._child, self._report, self._folder = child, report, folder
+    def __init__(self, process: CheckProcess, report: ConformanceReport, folder: Path | None) -> None:
+        self._process, self._report, self._folder = process, report, folder
         self._depth = DEPTHS[report.depth]
         self._first_seed = report.seed * 1_000_000
         self._taken: set[str] = set()
@@ -223,7 +226,7 @@ class _Kit:
             if not self._is_wanted(made):
                 continue
             case = self._fitted(made)
-            outcome = self._child.run(run_large_case, case)
+            outcome = self._process.run(run_large_case, case)
             if outcome.ran or outcome.fault:
                 _count(self._report.checks[check], outcome)
                 self._count_claims(outcome)
@@ -238,7 +241,7 @@ class _Kit:
         for jobs, cases in ((once, samples[:1]), (_SAMPLE_JOBS[check], samples)):
             for job in jobs:
                 for case in cases:
-                    outcome = self._child.run(job, case)
+                    outcome = self._process.run(job, case)
                     outcome.compared = True
                     _count(self._report.checks[check], outcome)
                     if outcome.fault:
@@ -291,7 +294,7 @@ class _Kit:
         while batch := list(
             itertools.islice(filter(self._is_wanted, itertools.chain(batch, waiting)), _BATCH)
         ):
-            outcomes = self._child.run_until_fault(run_case, batch)
+            outcomes = self._process.run_until_fault(run_case, batch)
             for case, outcome in zip(batch, outcomes, strict=False):
                 ran[case.name] = _operators(outcome.ran)
                 self._record(check, case, outcome)
@@ -342,12 +345,12 @@ class _Kit:
 
         def still_fails(candidate: Case) -> bool:
             nonlocal last
-            found = self._child.run(job, candidate)
+            found = self._process.run(job, candidate)
             last = found if found.fault == fault else last
             return found.fault == fault
 
         def passes(candidate: Case) -> bool:
-            found = self._child.run(run_case, candidate)
+            found = self._process.run(run_case, candidate)
             return found.compared and not found.fault
 
         if (same := self._known_fault(fault, case)) is not None:
