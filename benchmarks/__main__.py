@@ -9,7 +9,7 @@ from dataclasses import asdict
 import click
 from rich.console import Console
 
-from benchmarks import decoding, inference, processes, streams
+from benchmarks import decoding, inference, isolation, processes, streams
 from benchmarks.harness import CLOCKS, Settings
 from benchmarks.models import ALL_CASES, HELD_OUT_CASES
 from benchmarks.report import describe_machine
@@ -21,6 +21,7 @@ SUITES = {
     "text": decoding.same_text,
     "ir": inference.as_ir,
     "call": inference.call,
+    "isolation": isolation.overhead,
     "new-length": inference.new_length,
     "start-up": processes.start_up,
     "load": processes.load,

@@ -11,8 +11,10 @@ from tensorbus.plugin import (
     Calibration,
     NumpyDevice,
     NumpyTask,
+    Plan,
     Refusal,
     SimulatedMemory,
+    Task,
     TaskWrapper,
     Tolerance,
     attributes,
@@ -322,3 +324,114 @@ class GivesZeros(Sound):
 
     def tolerance(self, options):
         return Tolerance(absolute=1, non_finite=False)
+
+
+class Resets(Sound):
+    """Keeps its weights in its own memory, and clears all of that after a loss."""
+
+    def __init__(self):
+        super().__init__()
+        self.memory = SimulatedMemory()
+
+    def table(self):
+        return {"MatMul": None}
+
+    def reset(self):
+        self.memory = SimulatedMemory()
+
+
+class ResetsNothing(Resets):
+    def reset(self):
+        pass
+
+
+class KeepsWeightsThroughReset(Resets):
+    """Shares uploaded weights between its open models, and forgets to empty that table at a reset."""
+
+    def __init__(self):
+        super().__init__()
+        self.was_reset, self.uploaded = False, {}
+
+    def reset(self):
+        super().reset()
+        self.was_reset = True
+
+    def compile(self, subgraph, session):
+        task = super().compile(subgraph, session)
+        if self.was_reset:
+            task.constants = {value: self.uploaded[value.name] for value in task.constants}
+        self.uploaded.update({value.name: buffer for value, buffer in task.constants.items()})
+        return task
+
+
+class Asynchronous(Sound):
+    """Queues its launches, and does them in order once somebody waits or reads."""
+
+    def __init__(self):
+        super().__init__()
+        self.memory, self.queue = SimulatedMemory(), []
+        read = self.memory.read
+        self.memory.read = lambda handle, out: (self.before_reading(), read(handle, out))
+
+    def before_reading(self):
+        pass
+
+    def compile(self, subgraph, session):
+        return QueueingTask(self, subgraph)
+
+    def supports(self, node, session):
+        return not is_constant(node.inputs[0]) and super().supports(node, session)
+
+    def submit(self, launch, sources, targets):
+        self.queue.append(job := lambda: self.compute(sources, targets))
+        launch.defer(lambda: self.finish(job))
+
+    def compute(self, sources, targets):
+        for source, target in zip(sources, targets, strict=True):
+            target[...] = relu(source)
+
+    def finish(self, job):
+        while job in self.queue:
+            self.queue.pop(0)()
+
+
+class QueueingTask(Task, Plan):
+    def __init__(self, device, subgraph):
+        self.device, self.positions = device, []
+        for value in subgraph.outputs:  # a Relu of a Relu is a Relu
+            while value not in subgraph.inputs:
+                value = value.producer().inputs[0]
+            self.positions.append(subgraph.inputs.index(value))
+
+    def bind(self, binding):
+        return self
+
+    def launch(self, inputs, launch):
+        sources, view = [inputs[position] for position in self.positions], self.device.memory.view
+        outputs = [launch.allocate(source.dtype, source.shape) for source in sources]
+        self.device.submit(launch, [*map(view, sources)], [*map(view, outputs)])
+        return outputs
+
+
+class ReturnsEarly(Asynchronous):
+    """Catches up whenever its memory is read, and never tells the core."""
+
+    def submit(self, launch, sources, targets):
+        self.queue.append(lambda: self.compute(sources, targets))
+
+    def before_reading(self):
+        while self.queue:
+            self.queue.pop(0)()
+
+
+class SharesItsStaging(Asynchronous):
+    def submit(self, launch, sources, targets):
+        self.staged = [source.copy() for source in sources]
+        self.queue.append(job := lambda: self.compute(self.staged, targets))
+        launch.defer(lambda: self.finish(job))
+
+
+class WorksOutOfOrder(Asynchronous):
+    def finish(self, job):
+        self.queue.remove(job)
+        job()

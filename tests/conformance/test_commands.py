@@ -51,7 +51,7 @@ def test_the_package_is_tidy_under_any_name(name, tmp_path):
 def test_the_package_passes_its_own_tests(tmp_path):
     cli("new-plugin", "my-npu", "--in", "a b")
     folder = tmp_path / "a b" / "tensorbus-my-npu"
-    assert "10 passed" in run(sys.executable, "-m", "pytest", cwd=folder, env=as_if_installed(folder)).stdout
+    assert "12 passed" in run(sys.executable, "-m", "pytest", cwd=folder, env=as_if_installed(folder)).stdout
 
 
 def test_an_edit_that_breaks_the_device_is_reported(tmp_path):

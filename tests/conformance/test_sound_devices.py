@@ -6,6 +6,7 @@ from tensorbus import ConfigError, DeviceError, InvalidParameterError
 from tensorbus.plugin import NumpyDevice
 from tensorbus.testing import DeviceConformance, check_device
 from tests.conformance import devices
+from tests.executor.drivers import Queued
 
 
 class TestCpu(DeviceConformance):
@@ -28,6 +29,15 @@ def test_a_device_that_takes_only_one_pattern_is_tested_on_it():
     report = passing(devices.FusedOnly, operators=["Conv"])
     assert list(report.operators) == ["Conv+Relu"]
     assert report.operators["Conv+Relu"].passed >= 20
+
+
+@pytest.mark.parametrize("device", [devices.Resets, devices.Asynchronous])
+def test_a_device_that_resets_or_returns_early_passes(device):
+    passing(device, operators=list(device().kernels))
+
+
+def test_a_driver_with_a_queue_views_and_a_workspace_passes():
+    passing(lambda: Queued(["MatMul", "Relu", "Reshape"], alignment=256), operators=["MatMul"])
 
 
 def test_half_precision_passes_with_a_tolerance_to_match():

@@ -1,5 +1,7 @@
 """The simulator in C."""
 
+import os
+import shutil
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -10,6 +12,7 @@ import tensorbus
 from benchmarks.models import CASES
 from tensorbus.errors import DeviceError, OutOfMemoryError, TensorbusWarning
 from tests.helpers import normal, onnxruntime_outputs, relative_error, text_model
+from tests.project.commands import ROOT, run
 
 DEVICES = ["int8_sim", "cpu"]
 
@@ -163,6 +166,56 @@ def test_the_core_never_re_enters_the_chip():
 @pytest.mark.filterwarnings("ignore::tensorbus.errors.TensorbusWarning")
 def test_the_chip_notices_re_entry_once_the_core_is_told_not_to_serialise():
     assert "re-entered" in errors_from_threads(concurrency=None, requests=1000)[0]
+
+
+FAULTY_CHIP = """
+#define chip_convolve sound_convolve
+#include "chip.c"
+#undef chip_convolve
+
+chip_status chip_convolve(chip *self, const chip_convolution *job, int64_t *saturated) {
+    if (job->batch == 13) *(volatile int *)0 = 1;
+    for (volatile int64_t batch = job->batch; batch == 14;) continue;
+    return sound_convolve(self, job, saturated);
+}
+"""
+
+
+@pytest.mark.parametrize("registered", [False, True])
+def test_isolated_it_survives_a_segmentation_fault_and_an_endless_loop(
+    built, tmp_path, monkeypatch, registered
+):
+    shutil.copytree(built["int8_sim"], tmp_path, dirs_exist_ok=True)
+    (tmp_path / "faulty.c").write_text(FAULTY_CHIP)
+    library, sources = tmp_path / "tensorbus_int8_sim" / "libchip.so", ROOT / "examples/plugins/int8_sim/src"
+    run(
+        os.environ.get("CC", "cc"),
+        "-shared",
+        "-fPIC",
+        "-I",
+        sources,
+        tmp_path / "faulty.c",
+        "-o",
+        library,
+        "-lm",
+    )
+    x, name = normal(14, 3, 9), "int8_sim:1" if registered else "int8_sim"
+    sources = [convolution(normal(2, 3, 3, seed=seed)) for seed in (1, 2)]
+    with tensorbus.Runtime() as runtime:
+        expected = [
+            runtime.compile(each, DEVICES, calibrated(x=x)).run({"x": x[:2]})["y"] for each in sources
+        ]
+        if registered:
+            device = type(runtime.device("int8_sim"))(capacity=1 << 20)
+            device.index = 1
+            runtime.register(device)
+        monkeypatch.syspath_prepend(tmp_path)  # only the device's process imports the package anew
+        models = [runtime.compile(each, name, calibrated(x=x), isolate=["int8_sim"]) for each in sources]
+        for batch, timeout, error in ((13, None, "died of Segmentation fault"), (14, 1, "did not finish")):
+            with pytest.raises(DeviceError, match=error):
+                models[0].run({"x": x[:batch]}, timeout=timeout)
+            for index in (1, 0):
+                np.testing.assert_array_equal(models[index].run({"x": x[:2]})["y"], expected[index])
 
 
 @pytest.mark.models

@@ -101,13 +101,15 @@ class Stress:
             self.models[dice.randrange(len(self.models))].close()
             self.met["handler"] += 1
 
-        signal.signal(signal.SIGALRM, close_one if dice.random() < 0.1 else signal.default_int_handler)
+        handler = close_one if dice.random() < 0.1 else signal.default_int_handler
         try:
             try:
+                signal.signal(signal.SIGALRM, handler)
                 signal.setitimer(signal.ITIMER_REAL, dice.uniform(1e-5, 5e-4) * dice.choice([1, 1, 10]))
                 self.step(dice)
             finally:
-                signal.signal(signal.SIGALRM, signal.SIG_IGN)
+                signal.setitimer(signal.ITIMER_REAL, 0)
+                signal.signal(signal.SIGALRM, lambda *_: None)  # for one that is on its way
         except KeyboardInterrupt:
             self.met["interrupt"] += 1
 

@@ -12,6 +12,7 @@ import numpy as np
 import onnx
 
 from tensorbus._contract import Device, Session, Tolerance
+from tensorbus._device import SharedDevice
 from tensorbus._model import Model
 from tensorbus._registry import device_label
 from tensorbus._runtime import Runtime
@@ -94,13 +95,19 @@ class DeviceUnderTest:
         return options
 
     def _audit_memory(self) -> None:
-        open_device = self.device.open
+        open_device, reset = self.device.open, self.device.reset
 
         def open_and_audit(session: Session) -> None:
             open_device(session)
             self.memory_audit.attach(session.memory)
             self.memory = session.memory
 
+        def reset_and_forget() -> None:
+            reset()
+            self.memory_audit.forget_all()
+
+        if SharedDevice.of(self.device).resets:
+            vars(self.device)["reset"] = reset_and_forget
         self.memory_audit.attach(self.device.memory)
         vars(self.device)["open"] = open_and_audit
 

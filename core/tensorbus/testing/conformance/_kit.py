@@ -40,7 +40,7 @@ from tensorbus.testing.conformance.cases._input_limit import within_limit
 from tensorbus.testing.conformance.cases._node_cases import all_node_cases, node_cases
 from tensorbus.testing.conformance.cases._real_sizes import real_size_cases
 from tensorbus.testing.conformance.cases._recipes import RECIPES
-from tensorbus.testing.conformance.checks import _life_cycle, _memory, _threads
+from tensorbus.testing.conformance.checks import _asynchrony, _life_cycle, _loss, _memory, _threads
 from tensorbus.testing.conformance.checks._diagnosis import diagnose
 from tensorbus.testing.conformance.checks._results import run_case, run_large_case
 from tensorbus.testing.conformance.checks._shrink import shrink
@@ -86,6 +86,8 @@ _MEMORY_JOBS = (_memory.check_copies, _memory.check_capacity)
 _SAMPLE_JOBS: dict[str, tuple[Job, ...]] = {
     "memory": (_memory.check_growth, _memory.check_out_of_memory),
     "life cycle": (_life_cycle.check_two_models,),
+    "loss": (_loss.check_loss,),
+    "asynchrony": (_asynchrony.check_early_return, _asynchrony.check_back_to_back),
     "threads": (_threads.check_threads,),
 }
 

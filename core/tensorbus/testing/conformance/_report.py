@@ -15,6 +15,8 @@ CHECKS = (
     "real sizes",
     "memory",
     "life cycle",
+    "loss",
+    "asynchrony",
     "threads",
     "honesty",
     "tolerance",

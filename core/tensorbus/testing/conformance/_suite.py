@@ -56,6 +56,12 @@ class DeviceConformance:
     def test_life_cycle(self) -> None:
         self._expect("life cycle")
 
+    def test_loss(self) -> None:
+        self._expect("loss")
+
+    def test_asynchrony(self) -> None:
+        self._expect("asynchrony")
+
     def test_threads(self) -> None:
         self._expect("threads")
 

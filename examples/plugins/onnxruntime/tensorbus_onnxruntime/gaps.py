@@ -19,4 +19,6 @@ def known_gap(node: Node) -> str | None:
         return "MaxUnpool over more than three axes"
     if op in ("GroupedMatMul", "ReduceMax", "ReduceMin") and any(0 in (s or ()) for s in shapes.values()):
         return f"every {op} of an empty tensor"
+    if op == "Expand" and 0 in (info(node.outputs[0]).shape or ()):
+        return "every Expand to an empty shape"
     return None

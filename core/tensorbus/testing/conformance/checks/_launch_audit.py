@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -26,6 +26,7 @@ class LaunchAudit:
         largest_input: the largest magnitude that the device was given.
         tasks: every task of the device that is still alive.
         strict: whether to check launches, which only works from one thread.
+        instead: if set, it makes the launches, and nothing is checked here.
     """
 
     def __init__(self, device: Device) -> None:
@@ -37,6 +38,7 @@ class LaunchAudit:
         self.ran: dict[str, set[str]] = {}
         self.largest_input = 0.0
         self.strict = True
+        self.instead: Callable[..., Sequence[Any]] | None = None
         self._given: list[tuple[str, Any, bytes]] = []
 
     @hookimpl
@@ -49,6 +51,8 @@ class LaunchAudit:
         return _AuditedTask(task, subgraph, self)
 
     def launch(self, subgraph: Subgraph, plan: Plan, inputs: Sequence[Any], launch: Launch) -> Sequence[Any]:
+        if self.instead is not None:
+            return self.instead(subgraph, plan, inputs, launch)
         if not self.strict:
             return plan.launch(inputs, launch)
         self._note(subgraph)

@@ -20,12 +20,16 @@ from tensorbus.testing.conformance.cases._case import Case
 from tensorbus.testing.conformance.checks._results import ResultCheck, auditing, blamed_on, load_and_run
 
 
-def check_two_models(tested: DeviceUnderTest, outcome: Outcome, case: Case) -> None:
-    """Models that differ only in their weights stay apart, and closing one leaves the other working."""
+def with_other_weights(case: Case) -> Case:
     halved = {
         name: a * a.dtype.type(0.5) if is_float(a) and a.ndim else a for name, a in case.constants.items()
     }
-    twin = case.rebuilt(constants={name: np.asarray(array) for name, array in halved.items()})
+    return case.rebuilt(constants={name: np.asarray(array) for name, array in halved.items()})
+
+
+def check_two_models(tested: DeviceUnderTest, outcome: Outcome, case: Case) -> None:
+    """Models that differ only in their weights stay apart, and closing one leaves the other working."""
+    twin = with_other_weights(case)
     feeds, twin_feeds = tested.batches(case)[0], tested.batches(twin)[0]
     with auditing(tested), tested.load(case, feeds) as model:
         results = ResultCheck(tested, Outcome(), case)

@@ -35,6 +35,11 @@ class MemoryAudit:
     def allocations(self) -> int:
         return len(self._live)
 
+    def forget_all(self) -> None:
+        """The device has been reset."""
+        with self._lock:
+            self._live.clear()
+
     def attach(self, memory: Memory | None) -> None:
         if memory is not None and "allocate" not in vars(memory):
             vars(memory).update(
