@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import os
+import sys
 import threading
 import weakref
 from typing import Any, Protocol
@@ -44,8 +46,16 @@ def _living() -> list[Any]:
     return [lock for reference in _locks.copy() if (lock := reference()) is not None]
 
 
+def _locks_of_cached_properties() -> list[Any]:
+    """Before Python 3.12, each `functools.cached_property` has one lock for all instances."""
+    modules = [module for name, module in sys.modules.copy().items() if name.startswith("tensorbus")]
+    classes = {each for module in modules for each in vars(module).values() if isinstance(each, type)}
+    members = (member for each in classes for member in vars(each).values())
+    return [vars(member)["lock"] for member in members if type(member) is functools.cached_property]
+
+
 def _free_in_child() -> None:
-    for lock in _living():
+    for lock in _living() + (_locks_of_cached_properties() if sys.version_info < (3, 12) else []):
         if not holds(lock):
             lock._at_fork_reinit()
 

@@ -57,6 +57,10 @@ class DeviceCall:
 class Interceptor(Protocol):
     """Wraps every call into a device, under the device's lock. Timeouts and faults are interceptors."""
 
+    @property
+    def applies_here(self) -> bool:
+        """Whether it wraps the calls of this thread."""
+
     def intercept(self, call: DeviceCall, proceed: Callable[[], Any]) -> Any:
         """Return the result of `proceed`, which makes the call."""
 

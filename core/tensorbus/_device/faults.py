@@ -11,8 +11,7 @@ from typing import Any, Literal, Self
 
 import numpy as np
 
-from tensorbus._contract import Launch
-from tensorbus._device.calls import DeviceCall
+from tensorbus._device.calls import DeviceCall, Interceptor
 from tensorbus._device.session import DeviceSession
 from tensorbus._device.shared_device import SharedDevice
 from tensorbus._device.waiting import POLL_SECONDS, check_timeout, this_thread
@@ -30,6 +29,8 @@ from tensorbus.errors import (
 
 Site = Literal["allocate", "copy", "compile", "launch", "open"]
 Effect = Literal["fail", "hang", "lose", "corrupt"]
+
+_arming = fork_safe_lock()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -73,7 +74,7 @@ class ArmedFault:
         self.fault = fault
         self.calls = 0
         self.fired = 0
-        self._strikers: dict[tuple[SharedDevice, object], _Striker] = {}
+        self._places: list[tuple[_DeviceFaults, object]] = []
         self._disarmed = False
         self._lock = fork_safe_lock()
 
@@ -83,9 +84,9 @@ class ArmedFault:
     def disarm(self) -> None:
         """Strike no more calls, and end a hang."""
         self._disarmed = True
-        while self._strikers:
-            (device, _), striker = self._strikers.popitem()
-            device.interceptors.pop(striker, None)
+        while self._places:
+            faults, owner = self._places.pop()
+            faults.remove(self, owner)
 
     def __enter__(self) -> Self:
         return self
@@ -106,7 +107,11 @@ class ArmedFault:
 def arm(armed: ArmedFault, device: SharedDevice, owner: object = None) -> None:
     """Have a fault watch a device's calls: those of one of its callers' `owners`, or else all."""
     if not armed._disarmed:
-        device.interceptors[armed._strikers.setdefault((device, owner), _Striker(armed, owner))] = None
+        with _arming:
+            faults = _faults_of(device) or _DeviceFaults(device.interceptors)
+            armed._places.append((faults, owner))
+            faults.armed[armed, owner] = None
+            device.interceptors[faults] = None
 
 
 def arm_model(
@@ -128,78 +133,94 @@ def arm_model(
 
 def disarm_for(device: SharedDevice, owner: object) -> None:
     """Take the faults off a device that were armed for one model or one runtime."""
-    for each in device.interceptors.copy():
-        if isinstance(each, _Striker) and each.owner is owner:
-            device.interceptors.pop(each, None)
+    if faults := _faults_of(device):
+        for armed, only in faults.armed.copy():
+            if only is owner:
+                faults.remove(armed, owner)
 
 
-class _Striker:
-    """An armed fault on one device, as an interceptor."""
+def _faults_of(device: SharedDevice) -> _DeviceFaults | None:
+    return next((each for each in device.interceptors.copy() if isinstance(each, _DeviceFaults)), None)
 
-    def __init__(self, armed: ArmedFault, owner: object) -> None:
-        self.owner = owner
-        self._armed = armed
-        self._fault = armed.fault
+
+class _DeviceFaults:
+    """The faults armed on one device, each with its owner. It is an interceptor while there are any."""
+
+    applies_here = True
+
+    def __init__(self, interceptors: dict[Interceptor, None]) -> None:
+        self.armed: dict[tuple[ArmedFault, object], None] = {}
+        self._interceptors = interceptors
+
+    def remove(self, armed: ArmedFault, owner: object) -> None:
+        with _arming:
+            self.armed.pop((armed, owner), None)
+            if not self.armed:
+                self._interceptors.pop(self, None)
 
     def intercept(self, call: DeviceCall, proceed: Callable[[], Any]) -> Any:
-        fault = self._fault
-        if self.owner not in (None, *call.caller.owners) or fault.node not in (None, *call.nodes):
-            return proceed()
-        if call.kind == fault.at:
-            is_struck = self._meet(call)
-            results = proceed()
-            if is_struck and fault.effect == "corrupt" and isinstance(results, list | tuple):
-                launch: Launch = call.arguments[1]
-                return [launch.write(corrupted(launch.read(tensor))) for tensor in results]
-            return results
-        if call.kind != "launch" or not call.caller.on_host or fault.at not in ("allocate", "copy"):
+        if call.kind != "launch":
+            self._strike(call, call.kind)
             return proceed()
         # A device in host memory counts a copy for each input and output, and an allocation for each output.
-        for _ in call.arguments[0] if fault.at == "copy" else ():
-            self._meet(call)
+        inputs, launch = call.arguments
+        self._strike(call, "copy", len(inputs) * call.caller.on_host)
+        is_corrupt = self._strike(call, "launch")
         results = proceed()
-        for _ in results if isinstance(results, list | tuple) else ():
-            self._meet(call)
-        return results
+        if not isinstance(results, list | tuple):
+            return results
+        for kind in ("allocate", "copy"):
+            self._strike(call, kind, len(results) * call.caller.on_host)
+        return [launch.write(corrupted(launch.read(tensor))) for tensor in results] if is_corrupt else results
 
-    def _meet(self, call: DeviceCall) -> bool:
-        """Count a call. If its turn has come, hang or raise, and say so."""
-        number = self._armed._take_turn()
-        if number is None:
-            return False
-        if self._fault.effect == "hang":
-            self._hang(call)
-        elif self._fault.effect != "corrupt":
-            raise self._error(number)
-        return True
+    def _strike(self, call: DeviceCall, kind: str, times: int = 1) -> bool:
+        """Show calls to the faults, which may raise or hang. True asks to corrupt the result."""
+        is_corrupt = False
+        for armed, owner in list(self.armed) * times:
+            fault = armed.fault
+            if (
+                fault.at != kind
+                or owner not in (None, *call.caller.owners)
+                or fault.node not in (None, *call.nodes)
+            ):
+                continue
+            if (number := armed._take_turn()) is None:
+                continue
+            if fault.effect == "hang":
+                self._hang(call, armed, owner)
+            elif fault.effect == "corrupt":
+                is_corrupt = True
+            else:
+                raise _injected_error(fault, number)
+        return is_corrupt
 
-    def _hang(self, call: DeviceCall) -> None:
-        seconds, thread, stuck_since = self._fault.seconds, threading.get_ident(), call.device.stuck_since
+    def _hang(self, call: DeviceCall, armed: ArmedFault, owner: object) -> None:
+        seconds, thread, stuck_since = armed.fault.seconds, threading.get_ident(), call.device.stuck_since
         end = time.monotonic() + (math.inf if seconds is None else seconds)
         is_endless = seconds is None and this_thread.deadline is None
         try:
             if is_endless:  # so that other models on the device can still be closed
                 stuck_since[thread] = time.monotonic()
-            while time.monotonic() < end and self in call.device.interceptors and not call.caller.closing:
+            while time.monotonic() < end and (armed, owner) in self.armed and not call.caller.closing:
                 if seconds is None:
                     check_timeout()
                 time.sleep(POLL_SECONDS)
         finally:
-            if is_endless:
-                stuck_since.pop(thread, None)
+            if is_endless and thread in stuck_since:
+                del stuck_since[thread]
         check_timeout()
 
-    def _error(self, number: int) -> DeviceError:
-        fault = self._fault
-        injected = f"injected at {fault.at} call {number}"
-        if fault.effect == "lose":
-            error: DeviceError = DeviceLostError(f"the device is lost ({injected})")
-        elif fault.at == "allocate":
-            error = InjectedOutOfMemory(f"out of memory ({injected})")
-        else:
-            error = DeviceError(f"the call failed ({injected})")
-        error.nodes = (fault.node,) if fault.node else ()
-        return error
+
+def _injected_error(fault: Fault, number: int) -> DeviceError:
+    injected = f"injected at {fault.at} call {number}"
+    if fault.effect == "lose":
+        error: DeviceError = DeviceLostError(f"the device is lost ({injected})")
+    elif fault.at == "allocate":
+        error = InjectedOutOfMemory(f"out of memory ({injected})")
+    else:
+        error = DeviceError(f"the call failed ({injected})")
+    error.nodes = (fault.node,) if fault.node else ()
+    return error
 
 
 def corrupted(array: Any) -> Any:

@@ -109,6 +109,10 @@ class SharedDevice:
             if is_outermost:
                 del inside[thread]
 
+    def recover(self) -> None:
+        """If the device is lost, close all its sessions, and reset it if it can be."""
+        holding([self._recovering], self._recover)
+
     def admit(self, caller: Caller) -> None:
         """Get the device ready for a session to open, first recovering it if it was lost."""
         holding([self._recovering], self._admit, caller)
@@ -167,8 +171,9 @@ class SharedDevice:
                 return function(*arguments)
             call = DeviceCall(self, caller, kind, nodes, arguments)
             proceed = functools.partial(function, *arguments)
+            chain = [each for each in self.interceptors.copy() if each.applies_here]
             # A deadline must see the hangs that faults inject, so it goes outermost.
-            for each in sorted(self.interceptors.copy(), key=lambda each: each is this_thread.deadline):
+            for each in sorted(chain, key=lambda each: each is this_thread.deadline):
                 proceed = functools.partial(each.intercept, call, proceed)
             return proceed()
         except DeviceLostError as error:

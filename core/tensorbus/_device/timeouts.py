@@ -59,9 +59,11 @@ class Deadline:
         if not self._inside and self.abandoned_at is None and (nodes or device is not self._latest[0]):
             self._latest = (device, nodes)
 
+    @property
+    def applies_here(self) -> bool:
+        return this_thread.deadline is self
+
     def intercept(self, call: DeviceCall, proceed: Callable[[], Any]) -> Any:
-        if this_thread.deadline is not self:
-            return proceed()
         self.approach(call.device, call.nodes)
         self._thread = threading.get_ident()
         self._inside.append(call)

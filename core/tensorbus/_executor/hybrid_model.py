@@ -171,8 +171,9 @@ class HybridModel:
         session = self.sessions[index]
         if not session.is_open or session.lost:
             if session.is_spent:
-                if not session.lost:
-                    session.close()  # Ctrl-C may have cut its last close short
+                # The old one stays listed until it has closed, whatever cuts this short.
+                session.shared.recover()
+                session.close()
                 session = self.sessions[index] = session.successor()
                 session.closing = self.closed
             session.open()

@@ -32,7 +32,7 @@ class DeviceService:
         self._parent = parent
         self._runtime = Runtime()
         self._environment = environment_of(self._runtime)
-        self._models: dict[int, _ServedModel] = {}
+        self._models: dict[int, _HostedModel] = {}
         warnings.showwarning = lambda message, category, *_, **__: parent.tell(
             "warn", str(message), category, False
         )
@@ -52,7 +52,7 @@ class DeviceService:
         registry = self._environment.registry
         operators = {**registry.operators, **pickle.loads(custom)}
         context = ModelContext(name, graph, registry, operators, variables, {"dump": None}, ties, tuple)
-        host = _Host(context, functools.partial(self._environment.host, {}), self._parent)
+        host = _WorkerHost(context, functools.partial(self._environment.host, {}), self._parent)
         session = _ReportingSession(self._shared, options, context, host, Garbage())
         session.parent = self._parent
         try:
@@ -60,7 +60,7 @@ class DeviceService:
         except BaseException:
             host.close()
             raise
-        self._models[number] = _ServedModel(session, host)
+        self._models[number] = _HostedModel(session, host)
         memory = session.memory
         return memory and (
             memory.capacity,
@@ -86,7 +86,7 @@ class DeviceService:
         return of_model
 
 
-class _ServedModel:
+class _HostedModel:
     """One model's tasks and plans, by the numbers that the stand-in gave them."""
 
     def __init__(self, session: _ReportingSession, host: HostService) -> None:
@@ -208,7 +208,7 @@ class _RemoteOffer(Offer):
         return self._parent.ask("offer", member, arguments, keywords)
 
 
-class _Host(HostService):
+class _WorkerHost(HostService):
     """Compiles in this process, and leaves calibration to the other."""
 
     def __init__(self, context: ModelContext, host_device: Any, parent: Parent) -> None:

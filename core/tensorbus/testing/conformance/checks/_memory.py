@@ -6,6 +6,7 @@ import contextlib
 import gc
 import sys
 import tracemalloc
+import warnings
 from collections.abc import Iterator
 from typing import Any
 
@@ -103,6 +104,7 @@ def check_growth(tested: DeviceUnderTest, outcome: Outcome, case: Case) -> None:
     """Neither the device's memory nor the host's grows from run to run."""
     feeds = tested.batches(case)[0]
     with auditing(tested), tested.load(case, feeds) as model:
+        warnings.simplefilter("once")  # the audit keeps every warning, which would pass for a leak
         tested.launch_audit.strict = False
         model.run(feeds[0])
         marks = []
