@@ -33,7 +33,7 @@ def flag_settings(
     settings = {
         "devices": list(devices),
         "options": _options(options),
-        "isolate": list(isolate),
+        "isolate": [name for names in isolate for name in names.split(",")],
         "shapes": dict(_pair("--shape", "NAME=1,3,224,224", text) for text in shapes),
         "constants": _tensors("--constant", constants),
         "inputs": _tensors("--input", inputs),
