@@ -274,3 +274,35 @@ answer(model, HANG)
 """
     done = subprocess.run([sys.executable, "-c", script], cwd=ROOT, stdout=subprocess.PIPE, timeout=120)
     assert done.returncode == -signal.SIGKILL and has_ended(int(done.stdout))
+
+
+AT_IMPORT = """
+import numpy as np
+import tensorbus
+from tensorbus.plugin import NumpyDevice
+from tests.executor.drivers import times
+
+class Plain(NumpyDevice):
+    name = "plain"
+    kernels = {"MatMul": np.matmul, "Mul": np.multiply}
+
+runtime = tensorbus.Runtime()
+runtime.register(Plain())
+model = runtime.compile(times(3), "plain", isolate=["plain"])
+"""
+
+
+def test_a_module_that_isolates_while_it_is_imported_starts_no_chain_of_processes(tmp_path):
+    (tmp_path / "application.py").write_text(AT_IMPORT)
+    program = """
+import application, tensorbus
+from tests.executor.drivers import answer, runtime_with, times
+print(answer(application.model), flush=True)
+runtime_with(application.Plain()).compile(times(2), "plain", isolate=["plain"])
+"""
+    environment = {**os.environ, "PYTHONPATH": os.pathsep.join([str(tmp_path), str(ROOT)])}
+    done = subprocess.run(
+        [sys.executable, "-c", program], env=environment, capture_output=True, text=True, timeout=120
+    )
+    assert float(done.stdout) == 3
+    assert "imports application, whose top-level code isolates a device in turn" in done.stderr

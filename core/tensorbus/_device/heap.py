@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import dis
 import math
 import warnings
@@ -148,17 +149,23 @@ class Heap:
         try:
             with self._account.lock:  # whoever takes the handle frees it
                 handle, allocation.handle = allocation.handle, _NO_HANDLE
-            if handle is not _NO_HANDLE and not (self.lost and self.device.resets):
+            if handle is not _NO_HANDLE and not self._is_wiped():
                 self.memory.free(handle)
         except Exception:
             if not self.lost:
                 self._forget(allocation)
                 raise
         except BaseException as interrupt:
-            if handle is not _NO_HANDLE and _is_still_allocated(self.memory, handle, interrupt):
-                allocation.handle = handle
+            # Putting the handle back would not do: another thread may have found none, and moved on.
+            is_ours = handle is not _NO_HANDLE and not self._is_wiped()
+            if is_ours and _is_still_allocated(self.memory, handle, interrupt):
+                with contextlib.suppress(Exception):
+                    self.memory.free(handle)
             raise
         self._forget(allocation)
+
+    def _is_wiped(self) -> bool:
+        return self.lost and self.device.resets
 
     def _forget(self, allocation: Allocation) -> None:
         with self._account.lock:

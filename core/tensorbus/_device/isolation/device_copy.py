@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import io
 import pickle
@@ -12,11 +13,13 @@ from typing import Any, NamedTuple
 import cloudpickle
 
 from tensorbus._contract import Device
+from tensorbus._device.isolation.service import modules_being_imported
 from tensorbus._locks import fork_safe_lock
 from tensorbus._registry import device_label
 from tensorbus.errors import InvalidParameterError
 
 _LOCKS = (type(threading.Lock()), type(threading.RLock()))
+_by_value_lock = fork_safe_lock()
 
 
 class DeviceCopy(NamedTuple):
@@ -79,8 +82,14 @@ class _RecipePickler(_StatePickler):
 
 
 def _dumps(pickler: type[_StatePickler], content: object, device: Device | None = None) -> bytes:
+    """Code goes by value from a module that is being imported, or its import there would load models too."""
     stream = io.BytesIO()
-    pickler(stream, device).dump(content)
+    with _by_value_lock, contextlib.ExitStack() as stack:
+        for module in modules_being_imported():
+            if module.__name__ not in cloudpickle.list_registry_pickle_by_value():
+                cloudpickle.register_pickle_by_value(module)
+                stack.callback(cloudpickle.unregister_pickle_by_value, module)
+        pickler(stream, device).dump(content)
     return stream.getvalue()
 
 

@@ -11,7 +11,9 @@ import signal
 import socket
 import sys
 import threading
+import traceback
 from collections.abc import Mapping
+from types import ModuleType
 from typing import Any
 
 from tensorbus._device.isolation.channel import Channel, Codec
@@ -20,6 +22,8 @@ from tensorbus.errors import PluginError
 
 ModulePlaces = Mapping[str, tuple[str | None, list[str] | None]]
 """For each of the parent's modules, its file and, for a package, its folders."""
+
+_is_worker = threading.Event()
 
 
 class Parent:
@@ -103,10 +107,28 @@ class _ParentsModules:
         return spec
 
 
+def modules_being_imported() -> list[ModuleType]:
+    """Those whose top-level code is running, on any thread, but for the main program."""
+    frames = [frame for top in sys._current_frames().values() for frame, _ in traceback.walk_stack(top)]
+    running = [frame.f_globals for frame in frames if frame.f_code.co_name == "<module>"]
+    modules = [sys.modules.get(fields.get("__name__", "")) for fields in running]
+    return [module for module in modules if module is not None and module.__name__ != "__main__"]
+
+
+def refuse_endless_workers() -> None:
+    """A module that starts a worker while a worker imports it would do so again in that one."""
+    if _is_worker.is_set() and (modules := modules_being_imported()):
+        raise PluginError(
+            f"the process of an isolated device imports {modules[0].__name__}, whose top-level code isolates "
+            "a device in turn. Load that model in a function, or under `if __name__ == '__main__'`."
+        )
+
+
 def main(descriptor: int) -> None:
     """Serve on the socket of this descriptor. The standard input is a pipe that the parent holds open."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent ends this process
     faulthandler.enable()
+    _is_worker.set()
     _end_with_parent()
     sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]  # a crash must not lose prints
     connection = socket.socket(fileno=descriptor)

@@ -16,7 +16,7 @@ from typing import IO, Any
 from tensorbus._device.isolation.channel import Channel, Codec
 from tensorbus._device.isolation.processes import fork, spawn
 from tensorbus._device.isolation.remote_errors import SentError
-from tensorbus._device.isolation.service import ModulePlaces
+from tensorbus._device.isolation.service import ModulePlaces, refuse_endless_workers
 from tensorbus.errors import InvalidParameterError
 
 _EXIT_SECONDS = 2.0
@@ -47,6 +47,7 @@ class Worker:
     START_SECONDS = 120.0
 
     def __init__(self, service: str, codec: Codec | None = None, log: IO[bytes] | None = None) -> None:
+        refuse_endless_workers()
         self._was_stopped = False
         self.is_busy = False
         self._codec = Codec()
