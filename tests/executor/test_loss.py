@@ -1,5 +1,6 @@
 """A reopened device never sees a handle from before its loss, and a launch that timed out is aborted."""
 
+import gc
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -143,6 +144,7 @@ def test_a_fault_strikes_open(mock_device, effect):
 def test_a_fault_reaches_an_older_runtime_only_on_request():
     model = runtime_with(Chip()).compile(times(2), "chip")
     plain = tensorbus.load(times(2))
+    gc.collect()  # nothing refers to either `Runtime` any more
     with Sandbox() as sandbox:
         sandbox.inject_fault("cpu", times="always")
         assert answer(plain) == 2

@@ -1,5 +1,5 @@
 """`Runtime` and `load`, which put the layers together."""
 
-from tensorbus._runtime.runtime import Runtime, environment_of, load, on_created, open_runtimes
+from tensorbus._runtime.runtime import Runtime, environment_of, load, on_created, open_environments
 
-__all__ = ["Runtime", "environment_of", "load", "on_created", "open_runtimes"]
+__all__ = ["Runtime", "environment_of", "load", "on_created", "open_environments"]

@@ -37,7 +37,7 @@ class Runtime:
         self._registry = Registry([BuiltInFrontEnds(), Observers()])
         self._environment = Environment(self._registry)
         self.models = ModelManager(self, self._environment)
-        _runtimes.add(self)
+        _environments.add(self._environment)
         for adopt in list(on_created):
             adopt(self)
 
@@ -109,11 +109,12 @@ class Runtime:
 on_created: list[Callable[[Runtime], None]] = []
 """Each is told of every new runtime, in any thread. This is how a sandbox reaches the code under test."""
 
-_runtimes: weakref.WeakSet[Runtime] = weakref.WeakSet()
+_environments: weakref.WeakSet[Environment] = weakref.WeakSet()
 
 
-def open_runtimes() -> list[Runtime]:
-    return [runtime for runtime in list(_runtimes) if not runtime._environment.closed]
+def open_environments() -> list[Environment]:
+    """Those of all open runtimes. One outlives its `Runtime` object while it has a model, as after `load`."""
+    return [environment for environment in list(_environments) if not environment.closed]
 
 
 def environment_of(runtime: Runtime) -> Environment:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from tensorbus._device import ArmedFault, Effect, Fault, Site, arm, arm_model
-from tensorbus._model import Model, loaded_model
+from tensorbus._model import Environment, Model, loaded_model
 from tensorbus._runtime import Runtime, environment_of
 from tensorbus._schema import parse
 from tensorbus.errors import InvalidParameterError
@@ -25,7 +25,7 @@ def inject_fault(
     """
     armed = unarmed(device, at, effect, details)
     if isinstance(target, Runtime):
-        arm_runtime(armed, target)
+        arm_runtime(armed, environment_of(target))
     elif isinstance(target, Model):
         arm_model(armed, list(loaded_model(target).hybrid.sessions))
     else:
@@ -33,10 +33,9 @@ def inject_fault(
     return armed
 
 
-def arm_runtime(armed: ArmedFault, runtime: Runtime) -> None:
+def arm_runtime(armed: ArmedFault, environment: Environment) -> None:
     """Raises `ConfigError` if the runtime lacks the fault's device."""
-    environment = environment_of(runtime)
-    arm(armed, environment.shared(runtime.device(armed.fault.device)), environment.registry)
+    arm(armed, environment.shared(environment.registry.device(armed.fault.device)), environment.registry)
 
 
 def unarmed(device: str, at: Site, effect: Effect, details: dict[str, Any]) -> ArmedFault:

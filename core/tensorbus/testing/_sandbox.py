@@ -5,9 +5,10 @@ from __future__ import annotations
 from typing import Any, Self
 
 from tensorbus._device import ArmedFault, Effect, Site, finish_closing
+from tensorbus._model import Environment
 from tensorbus._plugin_kit import SimulatedMemory
 from tensorbus._registry import device_label
-from tensorbus._runtime import Runtime, environment_of, on_created, open_runtimes
+from tensorbus._runtime import Runtime, environment_of, on_created, open_environments
 from tensorbus.errors import ConfigError, InvalidParameterError
 from tensorbus.testing._injection import arm_runtime, unarmed
 from tensorbus.testing._mock import MockDevice
@@ -46,7 +47,7 @@ class Sandbox:
         self._mocks[label] = device
         for armed in self._faults:
             for runtime in self._runtimes:
-                _arm(armed, runtime)
+                _arm(armed, environment_of(runtime))
         return device
 
     def inject_fault(
@@ -65,8 +66,8 @@ class Sandbox:
         """
         armed = unarmed(device, at, effect, details)
         self._require_entered()
-        runtimes = [self.runtime, *(open_runtimes() if everywhere else self._runtimes)]
-        if not [runtime for runtime in runtimes if _arm(armed, runtime)]:
+        own = map(environment_of, [self.runtime, *self._runtimes])
+        if not [each for each in (open_environments() if everywhere else own) if _arm(armed, each)]:
             self.runtime.device(device)  # which says why there is none
         self._faults.append(armed)
         return armed
@@ -101,16 +102,16 @@ class Sandbox:
         for device in list(self._mocks.values()):
             environment_of(runtime).registry.substitute(device)
         for armed in list(self._faults):
-            _arm(armed, runtime)
+            _arm(armed, environment_of(runtime))
 
     def _require_entered(self) -> None:
         if not self._is_entered:
             raise InvalidParameterError("use a sandbox as a context manager: `with Sandbox() as sandbox:`")
 
 
-def _arm(armed: ArmedFault, runtime: Runtime) -> bool:
+def _arm(armed: ArmedFault, environment: Environment) -> bool:
     try:
-        arm_runtime(armed, runtime)
+        arm_runtime(armed, environment)
     except ConfigError:  # a device that is registered in another runtime only
         return False
     return True
