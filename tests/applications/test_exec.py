@@ -132,7 +132,10 @@ def test_pins_and_faults_reach_their_model(execute, folder):
         "from onnxruntime.capi.onnxruntime_pybind11_state import Fail\n"
         "try:\n    session.run(None, {'pixels': pixels})\nexcept Fail as error:\n    print(error)\n"
     )
-    done = execute(app, "--config", "c.yaml")
+    done = execute(app, "--config", "c.yaml", "--tolerance", "0.1", status=1)
+    assert done.summary["failures"] == [
+        "digits.onnx failed on its devices, so not all its answers were compared."
+    ]
     assert "FAIL : device ascend_sim failed" in done.stdout
     digits = done.models["digits.onnx"]
     assert (digits["requests"], digits["failed"]) == (2, 1)

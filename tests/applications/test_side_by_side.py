@@ -14,7 +14,7 @@ import tensorbus.onnxruntime as stand_in
 from tests.helpers import normal, text_model
 from tests.project.commands import DIGITS
 
-pytestmark = pytest.mark.filterwarnings("ignore:Specified provider")
+pytestmark = pytest.mark.filterwarnings("ignore:Specified provider", "ignore:.*Falling back to CPU")
 
 CPU = "CPUExecutionProvider"
 X, INDEX = normal(2, 3), np.array([1, 0, 1])
@@ -210,6 +210,8 @@ ANSWERS = {
     "entries and dimensions": with_entries,
     "providers": after_set_providers,
     "a provider that is not there": lambda ort: session(ort, providers=["CUDAExecutionProvider"])._providers,
+    "a malformed provider": lambda ort: session(ort, providers=[[CPU, {}]]).get_providers(),
+    "no provider options": lambda ort: session(ort, providers=[CPU], provider_options=[]).get_providers(),
     "the module": lambda ort: (ort.__version__, ort.get_device(), ort.get_available_providers()[-1]),
     "a subclass": subclassed,
     "no profile": lambda ort: session(ort).end_profiling(),

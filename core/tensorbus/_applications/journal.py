@@ -44,6 +44,7 @@ class SessionTotals:
 
     Attributes:
         failure: the first error, at load or in a request.
+        device_failures: the loads and requests that failed through no fault of the program or its model.
         seconds: measured, in the requests that succeeded.
         estimated_seconds: in kernels alone, with simulators' estimates in place of their own time.
         work: arithmetic by device, unless the host is the only one.
@@ -55,6 +56,7 @@ class SessionTotals:
     requests: int = 0
     failed: int = 0
     failure: str | None = None
+    device_failures: int = 0
     seconds: float = 0
     estimated_seconds: float = 0
     is_estimated: bool = False

@@ -23,7 +23,7 @@ from tensorbus._registry import HOST
 from tensorbus._runtime import Runtime, environment_of
 from tensorbus._tensors.files import save_arrays
 from tensorbus._tools.compare import output_errors
-from tensorbus.errors import TensorbusError
+from tensorbus.errors import DeviceError, PlacementError, TensorbusError
 
 
 class SessionLog:
@@ -64,6 +64,7 @@ class SessionLog:
             tally = self._own_tally()
             tally.requests += in_request
             tally.failed += in_request
+            tally.device_failures += isinstance(error, DeviceError | PlacementError)
             tally.failure = tally.failure or str(error)
             self._journal.write_tally(tally)
 

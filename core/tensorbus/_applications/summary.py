@@ -44,6 +44,7 @@ class ModelSummary:
     requests: int
     failed: int
     failure: str | None
+    device_failures: int
     load_seconds: float
     seconds: float
     estimated_seconds: float | None
@@ -106,6 +107,7 @@ def summarise(name: str, sessions: Sequence[SessionRecord], recording: Recording
         requests=requests,
         failed=failed,
         failure=next((each.failure for each in tallies if each.failure), None),
+        device_failures=sum(each.device_failures for each in tallies),
         load_seconds=sum(each.load_seconds for each in facts),
         seconds=sum(each.seconds for each in tallies),
         estimated_seconds=sum(each.estimated_seconds for each in tallies) if is_estimated else None,

@@ -56,6 +56,11 @@ def page(
     verdict = "fail" if findings else "" if tolerance is None else "pass"
     if verdict == "pass":
         findings.append(f"Every request is within {tolerance:g} of float32 on the host.")
+    if not failures and (judged := [model for model in models if model.error]):
+        worst = max(judged, key=lambda model: model.error or 0)
+        findings.append(
+            f"The largest error against float32 on the host is {worst.error:.3g}, in {worst.name}."
+        )
     for model in models:
         if model.failure:
             findings.append(f"{model.name} failed: {model.failure}")
@@ -69,7 +74,7 @@ def page(
         style=page_style(),
         command=html.escape(shlex.join(command)),
         status=verdict,
-        headline=html.escape(_totals(models) if models else _NO_SESSION.capitalize().partition(".")[0]),
+        headline=html.escape(_totals(models) if models else "The command made no onnxruntime session"),
         findings=_tags("li", findings),
         overview="".join(f"<tr>{row}</tr>" for row in overview) if models else "",
         legend=legend,
@@ -121,7 +126,8 @@ def _rows(model: ModelSummary, most_reasons: int, most_nodes: int) -> Iterator[t
         process = f" of process {worst['process']}" if model.processes > 1 else ""
         yield "error", f"{worst['error']:.3g} at worst, {model.mean_error:.3g} on average"
         where = f"in {worst['output']!r}" if worst["output"] else f"on the host: {worst.get('host_failure')}"
-        yield "worst", f"request {worst['request']:,}{process} ({given}), {where}"
+        if worst["error"]:
+            yield "worst", f"request {worst['request']:,}{process}{given and f' ({given})'}, {where}"
         if model.random:
             yield "note", "the model draws random numbers, which differ between the two runs"
     if model.recording:

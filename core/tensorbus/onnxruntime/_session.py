@@ -57,7 +57,15 @@ class InferenceSession(NamesWhatItLacks):
         self._model_bytes = source if isinstance(source, bytes) else None
         self._trace_file, self._profiling_start_time_ns = "", 0
         self._sess_options = copy.deepcopy(sess_options) if sess_options else SessionOptions()
-        self._load_model(options_by_provider(providers, provider_options))
+        try:
+            wanted = options_by_provider(providers, provider_options)
+        except ValueError as error:
+            if not int(kwargs.get("enable_fallback", 1)):
+                raise
+            # ONNX Runtime goes on too, so programs with this mistake are in use.
+            warnings.warn(f"{error}. Falling back to {CPU_PROVIDER}.", stacklevel=2)
+            wanted = {}
+        self._load_model(wanted)
         if self._sess_options.optimized_model_filepath:
             write_optimised_model(source, self._sess_options, kwargs)
 

@@ -131,8 +131,11 @@ def _require_runnable(program: str) -> None:
 def _beyond(tolerance: float, models: Sequence[ModelSummary]) -> list[str]:
     if not any(model.compared for model in models):
         return ["no request was compared, so nothing is known to be within the tolerance."]
-    return [
-        f"{model.name} is off by {model.error:.3g}, more than {tolerance:g}."
-        for model in models
-        if model.error is not None and not model.error <= tolerance
-    ]
+    failures = []
+    for model in models:
+        if model.error is not None and not model.error <= tolerance:
+            caveat = " It draws random numbers, which differ between the two runs." * model.random
+            failures.append(f"{model.name} is off by {model.error:.3g}, more than {tolerance:g}.{caveat}")
+        if model.device_failures:  # the program may have caught the error and gone on
+            failures.append(f"{model.name} failed on its devices, so not all its answers were compared.")
+    return failures
