@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+import sys
 import venv
 from pathlib import Path
 
@@ -16,7 +17,7 @@ from tensorbus._applications.handover import Handover
 from tensorbus._applications.settings import ApplicationSettings
 from tensorbus._cli import main
 from tests.helpers import text_model
-from tests.project.commands import ROOT
+from tests.project.commands import ROOT, TENSORBUS, run
 
 ASCEND = ("-d", "ascend_sim", "-d", "cpu")
 
@@ -182,7 +183,7 @@ m.PathFinder.find_spec = lambda name, path=None, target=None: (
     assert (done.stdout, done.models["digits.onnx"]["requests"]) == ("False 2\n", 1)
 
 
-def test_a_device_that_rests_on_the_real_package_gets_that(execute, folder, monkeypatch):
+def test_a_device_that_rests_on_the_real_package_gets_that(folder, monkeypatch):
     site = folder / "site"
     (site / "bridge-1.dist-info").mkdir(parents=True)
     (site / "bridge-1.dist-info" / "METADATA").write_text("Name: bridge\nVersion: 1\n")
@@ -190,7 +191,9 @@ def test_a_device_that_rests_on_the_real_package_gets_that(execute, folder, monk
         "[tensorbus]\nonnxruntime = tensorbus_onnxruntime\n"
     )
     monkeypatch.setenv("PYTHONPATH", os.pathsep.join(map(str, [site, ROOT / "examples/plugins/onnxruntime"])))
-    digits = execute(DIGITS_APP, "-d", "onnxruntime", "--tolerance", "1e-5").models["digits.onnx"]
+    flags = ("-d", "onnxruntime", "--tolerance", "1e-5", "--json", "summary.json")
+    run(TENSORBUS, "exec", *flags, sys.executable, "-c", DIGITS_APP, cwd=folder)
+    (digits,) = json.loads((folder / "summary.json").read_text("utf-8"))["models"]
     assert (digits["sessions"], list(nodes(digits))) == (1, ["onnxruntime"])
 
 
