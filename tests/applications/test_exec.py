@@ -210,6 +210,7 @@ def test_a_tolerance_does_not_pass_without_a_session():
         (["no-such-program"], 127, "cannot run 'no-such-program': not found"),
         ([__file__], 126, "Did you mean 'python "),
         (["-d", "asend_sim", "true"], 2, "Did you mean 'ascend_sim'?"),
+        (["--isolate", "asend_sim", "true"], 2, "Did you mean 'ascend_sim'?"),
         (["--option", "cpu.thread=1", "true"], 2, "Did you mean 'threads'?"),
         (["--config", "nowhere.yaml", "true"], 2, "cannot read the config"),
     ],

@@ -122,7 +122,9 @@ class ApplicationSettings:
         for patterns in [[], *([pattern] for pattern in self.patterns)]:
             settings = self.for_patterns(patterns)
             with self.located(patterns):
-                environment_of(runtime).choose(list(settings.devices) or [HOST], settings.options)
+                environment_of(runtime).choose(
+                    list(settings.devices) or [HOST], settings.options, settings.isolate
+                )
 
 
 def merged_options(*layers: Mapping[str, Mapping[str, Any]]) -> dict[str, dict[str, Any]]:

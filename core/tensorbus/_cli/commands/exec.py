@@ -44,6 +44,7 @@ _FILE = click.Path(dir_okay=False, writable=True, path_type=Path)
 def exec(
     devices: Sequence[str],
     options: Sequence[str],
+    isolate: Sequence[str],
     config: str | None,
     compare: bool,
     tolerance: float | None,
@@ -73,7 +74,7 @@ def exec(
         raise ConfigError(f"--config: every process reads it, so it must be a plain file, unlike {config}.")
     handover = Handover(
         config=config and os.path.abspath(config),
-        flags=flag_settings(devices=devices, options=options),
+        flags=flag_settings(devices=devices, options=options, isolate=isolate),
         base=os.getcwd(),
         compare=compare or tolerance is not None,
         record=record is not None,
