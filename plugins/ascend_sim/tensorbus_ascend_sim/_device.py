@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import threading
 from typing import TYPE_CHECKING
 
 from tensorbus.plugin import (
@@ -15,6 +14,7 @@ from tensorbus.plugin import (
     Subgraph,
     Task,
     Tolerance,
+    fork_safe_lock,
     has_reference,
     op_name,
 )
@@ -52,7 +52,7 @@ class AscendDevice(Device):
         self.aicpu = AiCpu()
         self._memories: dict[int, SimulatedMemory] = {}
         self._models: dict[int, HybridModel] = {}
-        self._lock = threading.Lock()
+        self._lock = fork_safe_lock()
 
     @property
     def memory(self) -> SimulatedMemory:  # type: ignore[override]

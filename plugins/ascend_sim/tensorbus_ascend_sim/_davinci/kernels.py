@@ -7,13 +7,23 @@ comes out, it runs again node by node in float32, to find what overflowed and to
 from __future__ import annotations
 
 import itertools
-import threading
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from tensorbus.plugin import Array, HostFunction, Launch, Session, Symbol, TensorInfo, Value, info, op_name
+from tensorbus.plugin import (
+    Array,
+    HostFunction,
+    Launch,
+    Session,
+    Symbol,
+    TensorInfo,
+    Value,
+    fork_safe_lock,
+    info,
+    op_name,
+)
 from tensorbus_ascend_sim._davinci.context import ModelContext
 from tensorbus_ascend_sim._davinci.host_graph import HostGraph
 from tensorbus_ascend_sim._davinci.overflow import has_non_finite, limited
@@ -56,7 +66,7 @@ class Kernel:
         self._constants = constants
         self._rounding = rounding
         self._exact: dict[Op, _Function] = {}
-        self._lock = threading.Lock()
+        self._lock = fork_safe_lock()
         may_overflow = any(map(_may_overflow, task.ops))
         self._watched = [
             n for n, tensor in enumerate(task.outputs) if may_overflow and tensor.dtype == FLOAT16

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
+from tensorbus.plugin import fork_safe_lock
 from tensorbus_ascend_sim._status import AscendParameterError, Status
 
 AiCpuKernel: TypeAlias = Callable[..., Any]
@@ -24,7 +24,7 @@ class AiCpu:
     def __init__(self) -> None:
         self._kernels: dict[int, dict[str, AiCpuKernel]] = {}
         self._sessions: set[int] = set()
-        self._lock = threading.Lock()
+        self._lock = fork_safe_lock()
 
     def register(self, operator: str, kernel: AiCpuKernel, context: int = 0) -> None:
         """Run an operator, named `Conv` or `domain.Name`, through `kernel`."""

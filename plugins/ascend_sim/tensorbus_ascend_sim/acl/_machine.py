@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import atexit
-import functools
 import itertools
 import os
 import threading
@@ -11,7 +10,8 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, cast
 
-from tensorbus.plugin import OutOfMemoryError
+from tensorbus.plugin import OutOfMemoryError, fork_safe_lock
+from tensorbus_ascend_sim._cached import fork_safe_cached_property
 from tensorbus_ascend_sim._device import AscendDevice
 from tensorbus_ascend_sim._hardware.chips import Chip
 from tensorbus_ascend_sim._launcher.toolkit import inherited_settings
@@ -57,13 +57,13 @@ class Machine:
         self.lock = threading.RLock()
         self._leaks: list[tuple[str, Site, int]] = []
 
-    @functools.cached_property
+    @fork_safe_cached_property
     def runtime(self) -> Runtime:
         from tensorbus.plugin import Runtime
 
         return Runtime()
 
-    @functools.cached_property
+    @fork_safe_cached_property
     def cards(self) -> list[Card]:
         chip = self.settings.chip()
         self.runtime.device(AscendDevice.name)  # says why, if the plugin did not load
@@ -72,7 +72,7 @@ class Machine:
             Card(cast(AscendDevice, d), label, chip) for label, d in devices if d.name == AscendDevice.name
         ]
 
-    @functools.cached_property
+    @fork_safe_cached_property
     def twins(self) -> Twins:
         return self.settings.add_twins(Twins())
 
@@ -254,7 +254,7 @@ def _describe_leaks(leaks: Sequence[tuple[str, Site, int]]) -> str:
 
 _machines: list[Machine] = []
 _inherited: list[Machine] = []
-_lock = threading.RLock()
+_lock = fork_safe_lock()
 
 
 def machine() -> Machine:
@@ -282,8 +282,6 @@ def _stop_streams() -> None:
 
 def _after_fork() -> None:
     """A child has none of its parent's threads, and as on a card starts from `acl.init`."""
-    global _lock
-    _lock = threading.RLock()
     if _machines:
         _inherited.append(parent := _machines.pop())
         _machines.append(child := Machine(parent.settings))

@@ -5,14 +5,13 @@ from __future__ import annotations
 import contextlib
 import math
 import os
-import threading
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from tensorbus.plugin import Array, DType, TensorbusError, format_shape
+from tensorbus.plugin import Array, DType, TensorbusError, fork_safe_lock, format_shape
 from tensorbus_ascend_sim import acl as simulator
 from tensorbus_ascend_sim._om.description import TensorDescription
 from tensorbus_ascend_sim._om.gears import DYNAMIC, GEAR_INPUT, Dims
@@ -38,7 +37,7 @@ class AclSession:
     """
 
     _users: ClassVar[set[AclSession]] = set()  # of the `acl.init` that a session made
-    _users_lock = threading.Lock()
+    _users_lock = fork_safe_lock()
 
     def __init__(self, acl: Any = simulator) -> None:
         self._acl = acl
