@@ -136,12 +136,25 @@ def test_a_folder_is_batched_in_natural_order(bench, double_om, capsys):
     results = {path.name: np.fromfile(path, "f").tolist() for path in Path("out/run").iterdir()}
     assert results == dict(zip(("1_0.bin", "2_0.bin", "10_0.bin"), (2 * rows).tolist(), strict=True))
     summary = json.loads(Path("out/run_summary.json").read_text())
-    assert summary["filesinfo"]["1"] == {"infiles": [["in/10.x.BIN"]], "outfiles": ["out/run/10_0.bin"]}
+    assert summary["filesinfo"] == {
+        "0": {"infiles": ["in/1.bin"], "outfiles": ["out/run/1_0.bin"]},
+        "1": {"infiles": ["in/2.npy"], "outfiles": ["out/run/2_0.bin"]},
+        "2": {"infiles": ["in/10.x.BIN"], "outfiles": ["out/run/10_0.bin"]},
+    }
     assert summary["NPU_compute_time"]["count"] == 6 and "estimates" in summary["note"]
     assert summary["throughput"] == pytest.approx(2000 / summary["NPU_compute_time"]["mean"])
     note, times, throughput = capsys.readouterr().out.splitlines()[-3:]
     assert "estimates" in note and "NPU_compute_time (ms): min" in times
     assert float(throughput.rpartition(":")[2]) == summary["throughput"]
+
+
+def test_each_sample_of_a_batch_has_its_own_inputs_and_outputs(bench, om):
+    model = om("g (float[2] a, float[2] b) => (float[2] y, float[2] z) { y = Add(a, b) z = Sub(a, b) }")
+    values = {"a/p.bin": 5, "a/q.bin": 7, "b/r.bin": 1, "b/s.bin": 2}
+    assert bench(model, "--input a,b", {name: np.float32([value]) for name, value in values.items()}) == 0
+    second = json.loads(Path("out/run_summary.json").read_text())["filesinfo"]["1"]
+    assert second == {"infiles": ["a/q.bin", "b/s.bin"], "outfiles": ["out/run/q_0.bin", "out/run/q_1.bin"]}
+    assert [np.fromfile(path, "f").item() for path in second["outfiles"]] == [9, 5]
 
 
 def test_shapes_come_from_npy_files(bench, dims_om):

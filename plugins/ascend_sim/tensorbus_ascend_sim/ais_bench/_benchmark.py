@@ -78,7 +78,7 @@ class Benchmark:
         for desc in self._sized_inputs():
             is_random = self._flags.pure_data_type == "random"
             feeds.append(random.integers(0, 256 if is_random else 1, desc.realsize, np.uint8))
-        self._run_once(feeds, [[_NO_INPUT]] * len(feeds), [_NO_INPUT], 1)
+        self._run_once(feeds, [[Path(_NO_INPUT)] * max(len(feeds), 1)], 1)
 
     def _run_files(self, files: list[list[Path]]) -> None:
         count = 1 if self._takes_shapes_from_files else self._files_per_run(files[0][0])
@@ -89,8 +89,7 @@ class Benchmark:
             if self._takes_shapes_from_files:
                 self._set_shapes_from([each[0] for each in paths], [each[0] for each in arrays])
             feeds = list(map(_joined, self._session.get_inputs(), paths, arrays, [count] * len(paths)))
-            sources = [list(map(str, each)) for each in paths]
-            self._run_once(feeds, sources, list(map(stem_of, paths[0])), count)
+            self._run_once(feeds, list(zip(*paths, strict=True)), count)
 
     def _files_per_run(self, first: Path) -> int:
         desc, size = self._sized_inputs()[0], read_input(first).nbytes
@@ -118,19 +117,22 @@ class Benchmark:
         text = ";".join(f"{desc.name}:{','.join(map(str, array.shape))}" for desc, array in pairs)
         self._set_shapes(*((text, None) if self._flags.auto_set_dymdims_mode else (None, text)))
 
-    def _run_once(self, feeds: list[Array], sources: list[list[str]], stems: list[str], parts: int) -> None:
-        """Each output is split into `parts`. Those beyond `stems` came from filling the batch."""
-        results, written = self._session.run(feeds, out_array=True), []
+    def _run_once(self, feeds: list[Array], samples: Sequence[Sequence[Path]], parts: int) -> None:
+        """A sample is one file for each input. Each output is split into `parts`, and any beyond the samples
+        came from filling the batch."""
+        results = self._session.run(feeds, out_array=True)
         shapes = self._session.session.input_shapes()
         self._batches.append(shapes[0][0] if shapes and shapes[0] else 1)
-        if self._folder is not None:
-            self._folder.mkdir(parents=True, exist_ok=True)
-            for index, result in enumerate(results):
-                for stem, part in zip(stems, self._split(index, result, parts), strict=False):
-                    written.append(self._folder / f"{stem}_{index}.{self._flags.outfmt.lower()}")
-                    write_result(part, written[-1])
-        samples = self._summary.infodict["filesinfo"]
-        samples[len(samples)] = {"infiles": sources, "outfiles": list(map(str, written))}
+        if self._folder is None:
+            return
+        self._folder.mkdir(parents=True, exist_ok=True)
+        outputs = [self._split(index, result, parts) for index, result in enumerate(results)]
+        listed, suffix = self._summary.infodict["filesinfo"], self._flags.outfmt.lower()
+        for place, files in enumerate(samples):
+            written = [self._folder / f"{stem_of(files[0])}_{n}.{suffix}" for n in range(len(outputs))]
+            for output, path in zip(outputs, written, strict=True):
+                write_result(output[place], path)
+            listed[len(listed)] = {"infiles": list(map(str, files)), "outfiles": list(map(str, written))}
 
     def _split(self, index: int, result: Array, parts: int) -> list[Array]:
         axis = self._flags.output_batchsize_axis
