@@ -2,6 +2,7 @@
 
 import gc
 import json
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -92,6 +93,21 @@ def test_times_are_the_estimates_of_each_runs_shapes(om, caplog):
     assert caplog.text.count("estimates for Ascend310P3") == 1
 
 
+def test_threads_that_share_a_session_each_get_their_own_time(double_om):
+    session = InferSession(0, double_om)
+    with ThreadPoolExecutor(4) as pool:
+        found = pool.map(lambda n: session.infer([np.full(64, n, "f")])[0].max(), range(100))
+        assert list(found) == list(range(0, 200, 2))
+    times = session.sumary().exec_time_list
+    assert times[0] > 0 and times == pytest.approx([times[0]] * 100)
+
+
+@pytest.mark.parametrize("scalar", [np.float32(3), np.array(3, "f")])
+def test_a_scalar_feeds_a_dynamic_model(om, scalar):
+    path = om("g (float[N] x, float k) => (float[N] y) { y = Mul(x, k) }", input_shape="x:1~4")
+    assert InferSession(0, path).infer([counting(2), scalar], "dymshape")[0].tolist() == [0, 3]
+
+
 def test_twins_and_faults_apply(acl):
     tensor = ("float32", [2])
     acl.sim.map_model("twin.om", np.negative, inputs={"x": tensor}, outputs={"y": tensor})
@@ -169,6 +185,12 @@ def test_shapes_come_from_npy_files(bench, dims_om):
     np.testing.assert_array_equal(np.loadtxt("out/run/a1_0.txt"), counting(2, 2) @ counting(2, 4))
 
 
+def test_results_stay_inside_the_output_folder(bench, double_om, tmp_path, capsys):
+    with pytest.raises(SystemExit):
+        bench(double_om, f"--output_dirname {tmp_path / 'elsewhere'}")
+    assert "absolute path" in capsys.readouterr().err
+
+
 def test_no_input_on_two_devices(bench, batch_om):
     assert bench(batch_om, "--dymBatch 8 --device 0,1 --outfmt NPY") == 0
     np.testing.assert_array_equal(np.load("out/run/device1_1/pure_infer_data_0.npy"), np.zeros((8, 3)))
@@ -182,6 +204,7 @@ def test_no_input_on_two_devices(bench, batch_om):
         ("--dymBatch 2 --input in", {"in/a.1.bin": counting(3), "in/a.2.bin": counting(3)}, "overwrite"),
         ("--dymBatch 2 --input in", {"in/a.jpg": counting(3)}, "no .bin or .npy"),
         ("--dymBatch 2 --input missing", {}, "does not exist"),
+        ("--dymBatch 2 --input=", {}, "--input is empty"),
         ("--input a.bin", {"a.bin": counting(3)}, "--dymBatch"),
         ("--dymBatch 2 --device 5", {}, "no device 5"),
     ],

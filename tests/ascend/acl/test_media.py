@@ -122,6 +122,13 @@ def test_packed_formats(dvpp):
     np.testing.assert_allclose(dvpp.read(yuyv, 8, 16, 4), expected, atol=2)
 
 
+def test_resizing_keeps_the_colours_of_pixels_whose_fourth_byte_is_zero(dvpp):
+    pixels = np.tile(np.uint8([10, 120, 240, 0]), (16, 64, 1))
+    source, target = dvpp.picture(64, 16, (256, 16), BGRA, pixels), dvpp.picture(32, 8, (128, 8), BGRA)
+    ok(dvpp.resize(source, target))
+    np.testing.assert_array_equal(dvpp.read(target, 8, 32, 4), pixels[:8, :32])
+
+
 def test_a_crop_is_pasted_and_the_rest_is_left(dvpp):
     data = np.random.default_rng(0).integers(1, 256, (48, 64), np.uint8)
     source, target, area = (

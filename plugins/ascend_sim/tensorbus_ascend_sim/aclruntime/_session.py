@@ -10,7 +10,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import ClassVar
 
-from tensorbus.plugin import Array, Plan, TensorbusError, format_shape
+from tensorbus.plugin import Array, Plan, TensorbusError, fork_safe_lock, format_shape
 from tensorbus_ascend_sim import acl
 from tensorbus_ascend_sim._davinci.cost import accuracy_note
 from tensorbus_ascend_sim._om.description import TensorDescription
@@ -84,6 +84,7 @@ class InferenceSession:
         self._output_sizes: list[int] = []
         self._times = RunTimes()
         self._has_explained_times = False
+        self._running = fork_safe_lock()  # or one thread's run would be timed with another's plans
         self._open.add(self)
 
     def options(self) -> session_options:
@@ -148,15 +149,15 @@ class InferenceSession:
         labels = [tensor.label for tensor in self._described.outputs]
         if unknown := [name for name in output_names if name not in labels]:
             raise SessionError(f"there is no output {unknown[0]!r} among {', '.join(map(repr, labels))}")
-        with _as_session_error(), self._launches() as plans:
+        with self._running, _as_session_error(), self._launches() as plans:
             results = self._session.execute_model(self._id, self._arrays(feeds))
+            self._record_times(plans)
         for label, result, size in zip(labels, results, self._output_sizes, strict=False):
             if result.nbytes > size:
                 raise SessionError(
                     f"output {label!r} came out as {format_shape(result.shape)}, which takes "
                     f"{result.nbytes:,} bytes, but its custom size is {size:,}"
                 )
-        self._record_times(plans)
         tensors = [Tensor(results[labels.index(name)]) for name in output_names]
         for tensor in tensors:
             tensor.device = self._device_id
@@ -224,6 +225,8 @@ class InferenceSession:
         except ValueError:
             raise SessionError(f"expected shapes as in a:1,3;b:1,5, but got {text!r}") from None
         shapes = [given.pop(tensor.name, tensor.shape) for tensor in inputs]
+        # ais_bench gives a scalar the shape 1.
+        shapes = [() if (t.shape, s) == ((), (1,)) else s for t, s in zip(inputs, shapes, strict=True)]
         if given or not all(_is_static(s) and t.fits(s) for t, s in zip(inputs, shapes, strict=True)):
             raise SessionError(f"the model takes {', '.join(map(str, inputs))}, but the shapes are {text!r}")
         return shapes

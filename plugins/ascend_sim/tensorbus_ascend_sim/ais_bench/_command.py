@@ -88,6 +88,8 @@ def main(words: Sequence[str]) -> int:
         parser.error("--dymHW takes a height and a width")
     if flags.output_dirname is not None and flags.output is None:
         parser.error("--output_dirname needs --output")
+    if Path(flags.output_dirname or "").is_absolute():
+        parser.error("--output_dirname names a folder inside --output, so it cannot be an absolute path")
     folder = flags.output and flags.output / (flags.output_dirname or time.strftime("%Y_%m_%d-%H_%M_%S"))
     try:
         for index, device in enumerate(flags.device):

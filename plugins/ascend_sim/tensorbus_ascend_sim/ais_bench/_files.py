@@ -14,6 +14,8 @@ from tensorbus_ascend_sim.aclruntime._tensors import SessionError
 
 def input_files(paths: Sequence[Path], input_count: int) -> list[list[Path]]:
     """The files of each of the model's inputs: one folder each, or equal parts of a list of files."""
+    if not paths:
+        raise SessionError("--input is empty. Name files or folders, or leave it out to run on zeros.")
     for path in paths:
         if not path.exists():
             raise SessionError(f"--input: {str(path)!r} does not exist")
