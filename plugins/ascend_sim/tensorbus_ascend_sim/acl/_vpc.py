@@ -50,7 +50,9 @@ def vpc_job(
     resampling = filters.NEAREST if interpolation in _NEAREST else filters.BILINEAR
 
     def run() -> None:
-        result.write(given.read().crop(box).resize(size, resampling), *to[:2])
+        area = given.read().crop(box)
+        bands = [band.resize(size, resampling) for band in area.split()]  # or Pillow would weigh by alpha
+        result.write(pillow().merge(area.mode, bands), *to[:2])
 
     return VpcJob(run, reads, writes)
 
