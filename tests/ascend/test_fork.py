@@ -6,11 +6,18 @@ import threading
 import numpy as np
 import pytest
 
+import tensorbus
 from tensorbus_ascend_sim import _device
 from tensorbus_ascend_sim._davinci import kernels, plan
 from tests.ascend.support import graph
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning", "ignore:.*overflow")
+
+
+@pytest.fixture
+def runtime():
+    with tensorbus.Runtime() as runtime:
+        yield runtime
 
 
 def overflowing(runtime):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import time
 from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias
@@ -21,7 +22,6 @@ from tensorbus.plugin import (
     Subgraph,
     plan_memory,
 )
-from tensorbus_ascend_sim._cached import fork_safe_cached_property
 from tensorbus_ascend_sim._davinci.context import ModelContext
 from tensorbus_ascend_sim._davinci.cost import estimate
 from tensorbus_ascend_sim._davinci.kernels import CustomKernel, Kernel
@@ -62,7 +62,7 @@ class DavinciPlan(Plan):
             if (kernel := kernels.get(task)) is not None
         ]
 
-    @fork_safe_cached_property
+    @functools.cached_property
     def steps(self) -> Sequence[Step]:  # type: ignore[override]
         chip, mode = self._context.chip, self._context.options.precision_mode
         return [
@@ -73,7 +73,7 @@ class DavinciPlan(Plan):
     def work(self) -> list[Work]:
         return work_of(self._task_list, self._binding)
 
-    @fork_safe_cached_property
+    @functools.cached_property
     def memory_map(self) -> Sequence[MemoryRegion]:  # type: ignore[override]
         return [
             MemoryRegion(each.name, self._offsets[each], life.nbytes)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import atexit
+import functools
 import itertools
 import os
 import threading
@@ -11,7 +12,6 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, cast
 
 from tensorbus.plugin import OutOfMemoryError, fork_safe_lock
-from tensorbus_ascend_sim._cached import fork_safe_cached_property
 from tensorbus_ascend_sim._device import AscendDevice
 from tensorbus_ascend_sim._hardware.chips import Chip
 from tensorbus_ascend_sim._launcher.toolkit import inherited_settings
@@ -57,13 +57,13 @@ class Machine:
         self.lock = threading.RLock()
         self._leaks: list[tuple[str, Site, int]] = []
 
-    @fork_safe_cached_property
+    @functools.cached_property
     def runtime(self) -> Runtime:
         from tensorbus.plugin import Runtime
 
         return Runtime()
 
-    @fork_safe_cached_property
+    @functools.cached_property
     def cards(self) -> list[Card]:
         chip = self.settings.chip()
         self.runtime.device(AscendDevice.name)  # says why, if the plugin did not load
@@ -72,7 +72,7 @@ class Machine:
             Card(cast(AscendDevice, d), label, chip) for label, d in devices if d.name == AscendDevice.name
         ]
 
-    @fork_safe_cached_property
+    @functools.cached_property
     def twins(self) -> Twins:
         return self.settings.add_twins(Twins())
 
