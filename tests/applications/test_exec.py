@@ -234,6 +234,8 @@ def test_how_it_ends(arguments, status, message):
         ),
         ("state: {a: b}", "c.yaml:1: state: an application feeds"),
         ("profile: trace.json", "c.yaml:1: profile: a trace holds one model"),
+        ("models:\n  *_det_*: {devices: cpu}", "Put a pattern that starts with * in quotes."),
+        ("models:\n  *det: {devices: cpu}", "in quotes"),
         ("version: 2", "c.yaml:1: version"),
     ],
 )

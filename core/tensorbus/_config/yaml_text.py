@@ -25,6 +25,7 @@ _CODE_FENCE = re.compile(r"^```\w* *$", re.MULTILINE)
 _NULLS = ("", "~", "null", "Null", "NULL")
 _STANDARD_TAGS = {f"tag:yaml.org,2002:{name}" for name in "str int float bool null seq map".split()}  # noqa: SIM905
 _ADVICE = {
+    "alphabetic or numeric": "Put a pattern that starts with * in quotes.",
     "mapping values": "Check the indentation, and the colon and space on the line above.",
     "expected ':'": "Write `key: value`, with a colon and a space.",
     "expected key": "Check the indentation, and that quotes are closed.",
