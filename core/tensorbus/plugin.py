@@ -72,6 +72,7 @@ from tensorbus._ops import (
 from tensorbus._plugin_kit import (
     ClippedCalibration,
     Lifetime,
+    MatrixProduct,
     NumberFormat,
     NumpyDevice,
     NumpyTask,
@@ -97,6 +98,7 @@ from tensorbus.errors import (
 )
 
 if TYPE_CHECKING:
+    from tensorbus._config.option_files import read_options
     from tensorbus._frontends.onnx.packing import pack_graph, unpack_graph
     from tensorbus._model import Model
     from tensorbus._runtime import Runtime
@@ -126,6 +128,7 @@ __all__ = [
     "Launch",
     "Lifetime",
     "Match",
+    "MatrixProduct",
     "Memory",
     "MemoryRegion",
     "Model",
@@ -185,6 +188,7 @@ __all__ = [
     "pack_graph",
     "parse_options",
     "plan_memory",
+    "read_options",
     "reference_operator",
     "release_pages",
     "set_info",
@@ -196,6 +200,7 @@ _LAZY = {
     "Model": "_model",
     "Runtime": "_runtime",
     "pack_graph": "_frontends.onnx.packing",
+    "read_options": "_config.option_files",
     "unpack_graph": "_frontends.onnx.packing",
 }
 export_lazily(globals(), _LAZY)

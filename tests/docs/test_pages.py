@@ -13,7 +13,7 @@ import pytest
 
 from tests.project.commands import DIGITS, ROOT, run
 
-PAGES = ["tutorial", "plugins", "patterns", "parts", "testing", "conformance", "isolation"]
+PAGES = ["tutorial", "plugins", "patterns", "parts", "number-formats", "testing", "conformance", "isolation"]
 
 BLOCK = re.compile(
     r"^```python(?P<models> models)?\n(?P<code>(?:(?!```).*\n)*)```\n"

@@ -30,7 +30,12 @@ class Estimate:
     """What a simulator expects a step to cost on the real chip, and what `bound`s the time.
 
     `spread` is the mean and the worst factor by which its times for whole models were off on that chip, if
-    that has been measured.
+    that has been measured. A roofline needs `memory_bytes`, the traffic off the chip, and these:
+
+    Attributes:
+        multiplications: the step's multiply-adds.
+        utilization: the share of the chip's multipliers that they keep busy during the step.
+        roof: the most multiply-adds, and the most bytes of memory traffic, that the chip does in a second.
     """
 
     seconds: float | None = None
@@ -38,6 +43,9 @@ class Estimate:
     memory_bytes: int | None = None
     bound: str = ""
     spread: tuple[float, float] | None = None
+    multiplications: int | None = None
+    utilization: float | None = None
+    roof: tuple[float, float] | None = None
 
 
 @dataclass(frozen=True, eq=False)

@@ -5,6 +5,7 @@ from tensorbus._plugin_kit.memory_plan import Lifetime, plan_memory
 from tensorbus._plugin_kit.number_formats import NumberFormat
 from tensorbus._plugin_kit.numpy_device import NumpyDevice, NumpyTask
 from tensorbus._plugin_kit.passes import fold_batch_norm
+from tensorbus._plugin_kit.products import MatrixProduct
 from tensorbus._plugin_kit.simulated_memory import ALIGNMENT, SimulatedMemory, aligned_bytes, out_of_memory
 from tensorbus._plugin_kit.workspace import WorkspaceLayout, claim_results
 from tensorbus._plugin_kit.wrappers import PLAN_FIELDS, BlockingLaunch, LaunchProxy, PlanWrapper, TaskWrapper
@@ -17,6 +18,7 @@ __all__ = [
     "Histogram",
     "LaunchProxy",
     "Lifetime",
+    "MatrixProduct",
     "NumberFormat",
     "NumpyDevice",
     "NumpyTask",

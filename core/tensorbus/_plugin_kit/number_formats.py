@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import math
 import re
 from collections.abc import Callable
@@ -52,8 +53,10 @@ _KNOWN = (
     "mxfp8, mxfp8_e5m2, mxfp6, mxfp6_e3m2, mxfp4 and mxint8. A name may end in _tensor, _channel or _block32."
 )
 _finfo: Callable[[DType], Any] = ml_dtypes.finfo
+_normal_axes = functools.lru_cache(np.lib.array_utils.normalize_axis_tuple)
 _MX_BLOCK = 32
 _MX_EXPONENTS = 127
+_ONE, _ZERO = np.ones((), np.float32), np.zeros((), np.float32)
 _POWERS_OF_TWO = ("ocp", "ceil", "even")
 
 
@@ -166,14 +169,14 @@ class NumberFormat:
         zero = self.element_bits if self.scale_rule == "asymmetric" else 0
         return self.element_bits + (8 if self.scale_rule in _POWERS_OF_TWO else 16 + zero) / self.block
 
-    @property
+    @functools.cached_property
     def dtype(self) -> DType:
         """The type of the codes. An integer takes one or two whole bytes."""
         if not self.is_integer:
             return np.dtype(_FLOATS[self.element])
         return np.dtype(f"{self.element[0]}{1 if self.element_bits <= 8 else 2}")
 
-    @property
+    @functools.cached_property
     def code_range(self) -> tuple[float, float]:
         """The lowest and the highest code in use."""
         if not self.is_integer:
@@ -188,7 +191,7 @@ class NumberFormat:
         """The float32 scale and the zero point that cover a range, or each of an array of ranges."""
         low, high = np.minimum(low, 0, dtype=np.float64), np.maximum(high, 0, dtype=np.float64)
         first, last = self.code_range
-        peak, zero = np.maximum(-low, high), np.zeros(np.shape(low), np.float32)
+        peak, zero = np.maximum(-low, high), np.zeros(np.broadcast(low, high).shape, np.float32)
         if self.scale_rule in _POWERS_OF_TWO:
             return self._power_of_two(peak), zero
         scale = (high - low) / (last - first) if self.scale_rule == "asymmetric" else peak / last
@@ -215,7 +218,7 @@ class NumberFormat:
             codes = np.nan_to_num(codes, copy=False)
         if self.is_integer:
             codes += zeros
-        tables = groups.table(scales), groups.table(zeros).astype(self.dtype)
+        tables = groups.table(scales).copy(), groups.table(zeros).astype(self.dtype)
         return Quantized(groups.ungrouped(codes).astype(self.dtype), *tables, saturated)
 
     def round(
@@ -237,30 +240,39 @@ class NumberFormat:
 
     def _encode(self, groups: _Groups, covering: tuple[float, float] | None) -> Quantized:
         """In the shape of the groups, with codes that are floats and are counted from the zero point."""
-        x, (first, last) = groups.values, self.code_range
-        scales, zeros = np.ones((), np.float32), np.zeros((), np.float32)
+        x, (low, high) = groups.values, self.code_range
+        scales, zeros = _ONE, _ZERO
         with np.errstate(all="ignore"):
             if self.is_integer or self.scaling:
-                is_fixed = covering is not None and self.scaling in (None, "tensor")
-                scales, zeros = self.scale_for(*(covering if covering and is_fixed else groups.ranges()))
+                if covering is not None and self.scaling in (None, "tensor"):
+                    scales, zeros = _calibrated_scale(self, *covering)
+                elif self.scale_rule == "asymmetric":
+                    scales, zeros = self.scale_for(-groups.greatest(-x), groups.greatest(x))
+                else:
+                    scales, zeros = self.scale_for(0, groups.greatest(np.abs(x)))
                 x = x / scales
             codes = _ROUNDERS[self.rounding](x, out=x) if self.is_integer else self._to_float_grid(x)
-            low, high = (first - zeros, last - zeros) if self.scale_rule == "asymmetric" else (first, last)
-            if not codes.size or (codes.min() >= np.max(low) and codes.max() <= np.min(high)):
-                return Quantized(codes, scales, zeros, 0)
-            saturated = int(np.count_nonzero(codes < low) + np.count_nonzero(codes > high))
-            if self.saturate or self.is_integer:
-                np.clip(codes, low, high, out=codes)
-            else:
-                codes = codes.astype(self.dtype).astype(codes.dtype)
-        return Quantized(codes, scales, zeros, saturated)
+            if self.scale_rule == "asymmetric":
+                return self._limited(Quantized(codes, scales, zeros, 0), low - zeros, high - zeros)
+            return self._limited(Quantized(codes, scales, zeros, 0), np.float32(low), np.float32(high))
+
+    def _limited(self, encoded: Quantized, low: Any, high: Any) -> Quantized:
+        codes = encoded.codes
+        if not codes.size or (not low.ndim and codes.min() >= low and codes.max() <= high):
+            return encoded
+        saturated = int(np.count_nonzero(codes < low) + np.count_nonzero(codes > high))
+        if self.saturate or self.is_integer:
+            codes.clip(low, high, out=codes)
+        else:
+            codes = codes.astype(self.dtype).astype(codes.dtype)
+        return Quantized(codes, encoded.scales, encoded.zeros, saturated)
 
     def _to_float_grid(self, x: Array) -> Array:
         """Rounds as if the exponent had no upper limit. ml-dtypes' casts know only one rounding."""
         own, wide = _finfo(self.dtype), np.finfo(x.dtype)
         exponent_mask = ((1 << wide.nexp) - 1) << wide.nmant
         step = (x.view(f"i{x.itemsize}") & exponent_mask).view(x.dtype)
-        np.clip(step, float(own.smallest_normal), 2.0 ** (wide.maxexp - 1), out=step)
+        step.clip(float(own.smallest_normal), 2.0 ** (wide.maxexp - 1), out=step)
         step *= float(own.eps)
         codes = x / step
         _ROUNDERS[self.rounding](codes, out=codes)
@@ -280,7 +292,8 @@ class NumberFormat:
         shift = top if self.is_integer else 0  # OCP reads an integer as a fraction below 2
         least, most = -_MX_EXPONENTS - shift, _MX_EXPONENTS - shift
         return np.asarray(
-            np.ldexp(1.0, np.where(peak > 0, np.clip(exponent, least, most), least)), np.float32
+            np.ldexp(1.0, np.where(peak > 0, np.minimum(np.maximum(exponent, least), most), least)),
+            np.float32,
         )
 
     @classmethod
@@ -301,6 +314,11 @@ class NumberFormat:
         return dataclasses.replace(self, **changes)
 
 
+@functools.lru_cache(maxsize=4096)
+def _calibrated_scale(number_format: NumberFormat, low: float, high: float) -> tuple[Array, Array]:
+    return number_format.scale_for(low, high)
+
+
 class _Groups:
     """A tensor as [before, groups, members, after], where the members of a group share a scale."""
 
@@ -312,7 +330,7 @@ class _Groups:
             self._shape, self._length = array.shape, array.size
             self.values = array.reshape(1, 1, array.size, 1)
             return
-        axes = np.lib.array_utils.normalize_axis_tuple(axis, array.ndim)
+        axes = _normal_axes(axis, array.ndim)
         start = axes[0]
         if len(axes) > 1:
             self._moved, start = axes, array.ndim - len(axes)
@@ -327,18 +345,15 @@ class _Groups:
             lines = np.pad(lines, ((0, 0), (0, -length % members), (0, 0)))
         self.values = lines.reshape(before, lines.shape[1] // members, members, after)
 
-    def ranges(self) -> tuple[Array, Array]:
-        """Each group's least and greatest finite value, or zero if that lies further out."""
-        values = self.values
-        if values.shape[3] == 1 and values.shape[2] <= 2 * _MX_BLOCK:
-            values = np.ascontiguousarray(values.transpose(2, 0, 1, 3)).transpose(
-                1, 2, 0, 3
-            )  # short rows are slow
-        low, high = values.min(2, keepdims=True, initial=0), values.max(2, keepdims=True, initial=0)
-        if not (np.isfinite(low).all() and np.isfinite(high).all()):
-            values = np.where(np.isfinite(values), values, 0)
-            low, high = values.min(2, keepdims=True), values.max(2, keepdims=True)
-        return low, high
+    @staticmethod
+    def greatest(values: Array) -> Array:
+        """Each group's greatest finite value, or zero if that is greater."""
+        if values.shape[3] == 1 and values.shape[2] <= 2 * _MX_BLOCK:  # NumPy is slow along short rows
+            values = np.ascontiguousarray(values.transpose(2, 0, 1, 3)).transpose(1, 2, 0, 3)
+        found: Array = values.max(2, keepdims=True, initial=0)
+        if not math.isfinite(found.max(initial=0)):
+            found = np.where(np.isfinite(values), values, 0).max(2, keepdims=True, initial=0)
+        return found
 
     def ungrouped(self, grouped: Array) -> Array:
         before, groups, members, after = grouped.shape

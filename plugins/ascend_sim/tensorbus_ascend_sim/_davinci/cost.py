@@ -11,8 +11,7 @@ import math
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from tensorbus.plugin import Estimate
-from tensorbus_ascend_sim._davinci.products import Product
+from tensorbus.plugin import Estimate, MatrixProduct
 from tensorbus_ascend_sim._davinci.tasks import FRACTAL
 from tensorbus_ascend_sim._davinci.work import Work
 from tensorbus_ascend_sim._hardware.chips import Chip
@@ -125,7 +124,7 @@ def _core_cycles(work: Work, chip: Chip, fitted: FittedConstants) -> dict[str, f
 
 
 @functools.lru_cache(maxsize=1024)
-def _tiled(product: Product, chip: Chip, is_int8: bool) -> Mapping[str, float]:
+def _tiled(product: MatrixProduct, chip: Chip, is_int8: bool) -> Mapping[str, float]:
     """Each pipe's cycles under the best tiling. The cube multiplies one pair of fractals in a cycle."""
     rows, columns = (math.ceil(size / FRACTAL) for size in (product.rows, product.columns))
     depth = math.ceil(product.depth / (2 * FRACTAL if is_int8 else FRACTAL)) * product.taps

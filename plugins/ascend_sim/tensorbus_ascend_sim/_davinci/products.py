@@ -1,74 +1,18 @@
-"""The matrix products that a node amounts to."""
+"""A node's matrix products, as the cube sees them."""
 
 from __future__ import annotations
 
-import math
-from typing import NamedTuple
-
-from tensorbus.plugin import Binding, Node, attributes, op_name
+from tensorbus.plugin import Binding, MatrixProduct, Node, op_name
 from tensorbus_ascend_sim._davinci.tasks import FRACTAL
-from tensorbus_ascend_sim._davinci.units import INTEGER_PRODUCTS, PRODUCTS, RECURRENT
 
 
-class Product(NamedTuple):
-    """`repeats` products of [rows, taps x depth] by [taps x depth, columns].
-
-    Attributes:
-        taps: a convolution's window. Each tap's depth fills whole fractals.
-        overlap: how many rows share each element of the left side, which L1 holds before it is unfolded.
-    """
-
-    repeats: int
-    rows: int
-    depth: int
-    columns: int
-    taps: int = 1
-    overlap: float = 1.0
-
-    @property
-    def multiplications(self) -> int:
-        return self.repeats * self.rows * self.depth * self.taps * self.columns
-
-
-def product_of(node: Node, binding: Binding) -> Product | None:
-    name, given = op_name(node), attributes(node)
-    if name not in PRODUCTS | INTEGER_PRODUCTS | RECURRENT | {"Einsum"} or len(node.inputs) < 2:
-        return None
-    first, second = node.inputs[0], node.inputs[3 if name.startswith("QLinear") else 1]
-    assert first is not None and second is not None
-    left, right = binding.shape(first), binding.shape(second)
-    if name in RECURRENT:
-        steps, batch = left[1::-1] if given.get("layout") else left[:2]
-        return Product(steps * right[0], batch, left[2] + given.get("hidden_size", 0), right[1])
-    result = binding.shape(node.outputs[0])
-    if "Conv" in name:
-        groups, taps = given.get("group", 1), math.prod(right[2:])
-        if name == "ConvTranspose":
-            return _grouped(groups, left[0] * math.prod(left[2:]), right[0] // groups, right[1] * taps, 1, 1)
-        overlap = max(taps / math.prod(given.get("strides") or (1,)), 1)
-        return _grouped(
-            groups, result[0] * math.prod(result[2:]), right[1], right[0] // groups, taps, overlap
-        )
-    columns = result[-1] if result and len(right) > 1 else 1
-    count = math.prod(result[:-2]) if name != "Einsum" and math.prod(right[:-2]) > 1 else 1
-    if name == "Einsum":
-        depth = _contracted(given["equation"], left)
-    else:
-        depth = left[0] if given.get("transA") else left[-1]
-    return Product(count, math.prod(result) // max(count * columns, 1), depth, columns)
-
-
-def _grouped(groups: int, rows: int, depth: int, columns: int, taps: int, overlap: float) -> Product:
-    """Narrow groups share a fractal, along its diagonal."""
+def product_of(node: Node, binding: Binding) -> MatrixProduct | None:
+    """A convolution's narrow groups share a fractal, along its diagonal."""
+    product = MatrixProduct.of(node, binding)
+    if product is None or "Conv" not in op_name(node):
+        return product
+    groups, _, depth, columns, *_ = product
     together = min(groups, max(FRACTAL // max(depth, columns, 1), 1))
-    return Product(-(-groups // together), rows, depth * together, columns * together, taps, overlap)
-
-
-def _contracted(equation: str, shape: tuple[int, ...]) -> int:
-    """The product of the first operand's dimensions that an Einsum sums over."""
-    terms, arrow, kept = equation.replace(" ", "").partition("->")
-    before, _, after = terms.split(",")[0].partition("...")
-    sizes = dict(zip(before, shape, strict=False)) | dict(zip(after[::-1], shape[::-1], strict=False))
-    return math.prod(
-        size for axis, size in sizes.items() if (axis not in kept if arrow else terms.count(axis) > 1)
+    return product._replace(
+        repeats=-(-groups // together), depth=depth * together, columns=columns * together
     )

@@ -7,8 +7,8 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from tensorbus.plugin import Binding, attributes, op_name
-from tensorbus_ascend_sim._davinci.products import Product, product_of
+from tensorbus.plugin import Binding, MatrixProduct, attributes, op_name
+from tensorbus_ascend_sim._davinci.products import product_of
 from tensorbus_ascend_sim._davinci.tasks import FRACTAL, HeldTensor, KernelTask, Op, Storage, TaskList
 from tensorbus_ascend_sim._davinci.units import ARITHMETIC, ELEMENTWISE, MOVES, ROWS, Unit
 from tensorbus_ascend_sim._hardware.aipp import AIPP
@@ -60,7 +60,7 @@ class Work:
     normalised: int = 0
     rearranged: int = 0
     ragged: int = 0
-    product: Product | None = None
+    product: MatrixProduct | None = None
     is_int8: bool = False
     launches: int = 1
     starts_run: bool = False

@@ -1,0 +1,73 @@
+"""The matrix products that a node amounts to, for cost models."""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+import onnx_ir as ir
+
+from tensorbus._contract import Binding
+from tensorbus._graph import attributes, op_name
+
+_CONVOLUTIONS = ("Conv", "ConvTranspose", "ConvInteger", "QLinearConv")
+_RECURRENT = ("RNN", "GRU", "LSTM")
+_PRODUCTS = (*_CONVOLUTIONS, *_RECURRENT, "MatMul", "Gemm", "MatMulInteger", "QLinearMatMul", "Einsum")
+
+
+class MatrixProduct(NamedTuple):
+    """`repeats` products of [rows, taps x depth] by [taps x depth, columns].
+
+    Attributes:
+        repeats: a convolution's groups, a batch of right sides, or a recurrent layer's steps.
+        taps: the positions in a convolution's window.
+        overlap: how many rows share each element of the left side, before its windows are unfolded.
+    """
+
+    repeats: int
+    rows: int
+    depth: int
+    columns: int
+    taps: int = 1
+    overlap: float = 1.0
+
+    @property
+    def multiplications(self) -> int:
+        return self.repeats * self.rows * self.depth * self.taps * self.columns
+
+    @classmethod
+    def of(cls, node: ir.Node, binding: Binding) -> MatrixProduct | None:
+        """None for a node that is no convolution, matrix product, Einsum or recurrent layer."""
+        name, given = op_name(node), attributes(node)
+        if name not in _PRODUCTS or len(node.inputs) < 2:
+            return None
+        first, second = node.inputs[0], node.inputs[3 if name.startswith("QLinear") else 1]
+        assert first is not None and second is not None
+        left, right = binding.shape(first), binding.shape(second)
+        if name in _RECURRENT:
+            steps, batch = left[1::-1] if given.get("layout") else left[:2]
+            return cls(steps * right[0], batch, left[2] + given.get("hidden_size", 0), right[1])
+        result = binding.shape(node.outputs[0])
+        if name in _CONVOLUTIONS:
+            groups, taps = given.get("group", 1), math.prod(right[2:])
+            if name == "ConvTranspose":
+                return cls(groups, left[0] * math.prod(left[2:]), right[0] // groups, right[1] * taps)
+            overlap = max(taps / math.prod(given.get("strides") or (1,)), 1)
+            return cls(groups, result[0] * math.prod(result[2:]), right[1], right[0] // groups, taps, overlap)
+        columns = result[-1] if result and len(right) > 1 else 1
+        count = math.prod(result[:-2]) if name != "Einsum" and math.prod(right[:-2]) > 1 else 1
+        if name == "Einsum":
+            depth = _contracted(given["equation"], left)
+        else:
+            depth = left[0] if given.get("transA") else left[-1]
+        return cls(count, math.prod(result) // max(count * columns, 1), depth, columns)
+
+
+def _contracted(equation: str, shape: tuple[int, ...]) -> int:
+    """The product of the first operand's dimensions that an Einsum sums over."""
+    terms, arrow, kept = equation.replace(" ", "").partition("->")
+    before, _, after = terms.split(",")[0].partition("...")
+    sizes = dict(zip(before, shape, strict=False)) | dict(zip(after[::-1], shape[::-1], strict=False))
+    return math.prod(
+        size for axis, size in sizes.items() if (axis not in kept if arrow else terms.count(axis) > 1)
+    )

@@ -1,0 +1,13 @@
+"""The device `npu_sim`: an accelerator that its options describe, with rounded values and estimated times."""
+
+from tensorbus.plugin import Device, hookimpl
+from tensorbus_npu_sim._device import NpuDevice
+
+TENSORBUS_API = 1
+
+__all__: list[str] = []
+
+
+@hookimpl
+def tensorbus_devices() -> list[Device]:
+    return [NpuDevice()]
