@@ -54,6 +54,12 @@ def _text_encoder(model: torch.nn.Module) -> Recipe:
     return Recipe(model, _first_output, inputs, ["last_hidden_state"], axes)
 
 
+def _text_classifier(repository: str) -> Recipe:
+    recipe = _text_encoder(transformers.AutoModelForSequenceClassification.from_pretrained(repository))
+    recipe.outputs = ["logits"]
+    return recipe
+
+
 def _t5() -> Recipe:
     # torch.export cannot decompose T5's default attention.
     model = transformers.T5EncoderModel.from_pretrained("google-t5/t5-small", attn_implementation="eager")
@@ -123,6 +129,7 @@ def _bare(repository: str) -> torch.nn.Module:
 
 
 RECIPES: dict[str, Callable[[], Recipe]] = {
+    "sentiment": lambda: _text_classifier("distilbert/distilbert-base-uncased-finetuned-sst-2-english"),
     "resnet50": lambda: _classifier("microsoft/resnet-50"),
     "gpt2": _gpt2,
     "detr": _detector,

@@ -22,7 +22,27 @@ _MOST_TENSORS = 8
 _MOST_STAGES = 30
 _MOST_REASONS = 10
 _MOST_ROWS = 12
+_FIT_STYLES = {"wholly": "green", "partly": "yellow", "not at all": "red"}
 _KIND_STYLES = {"known": "green", "unknown": "yellow", "control": "magenta"}
+
+
+def answer_parts(explanation: Explanation, in_full: bool) -> Iterator[RenderableType]:
+    """Whether the model fits, and then what stands in the way."""
+    yield text(explanation.answer, f"bold {_FIT_STYLES[explanation.fit]}")
+    refusals = explanation.causes()
+    for group in refusals if in_full else refusals[:_MOST_REASONS]:
+        share = f", {group.share:.1%} of the arithmetic" * explanation.is_weighed
+        example = "such as " * (len(group.records) > 1) + name_list([group.records[0].node])
+        yield ""
+        yield text(
+            f"On {' and '.join(group.devices)}{share}: {counts(explanation.kinds(group), 3)} ({example})"
+        )
+        reasons = list(tally(record.reason for record in group.records))
+        yield from (text(f"  {reason}") for reason in (reasons if in_full else [group.key]))
+        if remedy := explanation.remedies.get(group.key):
+            yield text(f"  remedy: {remedy}", "cyan")
+    if not in_full and len(refusals) > _MOST_REASONS:
+        yield text(f"... and {count(len(refusals) - _MOST_REASONS, 'more reason')}; --all shows them", "dim")
 
 
 def explanation_parts(explanation: Explanation, in_full: bool) -> Iterator[RenderableType]:
@@ -76,15 +96,6 @@ def explanation_parts(explanation: Explanation, in_full: bool) -> Iterator[Rende
         rows = [(numbers.get(c.stage, c.stage), c.source, c.target, byte_size(c.nbytes)) for c in crossings]
         yield table(("for stage", "from", "to", "bytes"), first(rows, _MOST_REASONS))
         yield from rest(rows, _MOST_REASONS, "border")
-
-    if refusals := explanation.groups("reason"):
-        yield ""
-        yield text("Refused by an earlier device", "bold")
-        yield table(
-            (share, "nodes", "operators", "run on", "reason", "such as"),
-            map(_refusal_row, first(refusals, _MOST_REASONS)),
-        )
-        yield from rest(refusals, _MOST_REASONS, "reason")
 
     if splits := explanation.groups("part_of"):
         yield ""
@@ -164,15 +175,3 @@ def _stage_rows(
 
 def _split_row(group: NodeGroup) -> tuple[object, ...]:
     return f"{group.share:.1%}", group.sources, group.key, ", ".join(group.devices), counts(group.ops)
-
-
-def _refusal_row(group: NodeGroup) -> tuple[object, ...]:
-    example = name_list([group.records[0].node])
-    return (
-        f"{group.share:.1%}",
-        len(group.records),
-        counts(group.ops, 3),
-        ", ".join(group.devices),
-        group.key,
-        example,
-    )

@@ -204,6 +204,6 @@ def at_origins(origins: Mapping[KeyPath, str]) -> Iterator[None]:
         known = {_normal(path): origin for path, origin in origins.items()} | dict(origins)
         prefixes = (error.path[:length] for length in range(len(error.path), -1, -1))
         origin = next((known[p] for prefix in prefixes for p in (prefix, _normal(prefix)) if p in known), "")
-        if not origin:
+        if not origin or str(error).startswith(f"{origin}: "):
             raise
         raise ConfigError(f"{origin}: {error}", path=error.path) from error

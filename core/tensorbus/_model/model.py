@@ -8,7 +8,7 @@ import numbers
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, NoReturn, Self
 
 import numpy as np
 
@@ -67,6 +67,9 @@ class Model:
 
     def __repr__(self) -> str:
         return f"Model({self.name!r})"
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError(f"{self!r} cannot be pickled or copied. Each process must load the model itself.")
 
     def run(
         self, inputs: Mapping[str, Any], *, state: State | None = None, timeout: float | None = None

@@ -3,11 +3,15 @@
 from __future__ import annotations
 
 import dataclasses
+import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
+import onnx_ir as ir
+
+from tensorbus._graph import attributes, info
 from tensorbus._model import Model, loaded_model
 from tensorbus._observers import Meter
 from tensorbus._placement import PlacementRecord, StageRecord, all_stages
@@ -15,6 +19,7 @@ from tensorbus._registry import HOST
 from tensorbus._tensors import TensorSpec
 
 _HOST_MEMORY = "host"
+_PARTICULARS = re.compile(r"'[^']*'|\[[^]]*]|\b\d[\d,x]*\b")
 
 
 @dataclass(frozen=True)
@@ -72,13 +77,19 @@ def describe_chips(model: Model) -> str:
 
 
 class Explanation:
-    """Shares and bytes are those of the shapes that the meter has seen. With none, all nodes weigh alike."""
+    """Shares and bytes are those of the shapes that the meter has seen. With none, all nodes weigh alike.
+
+    Attributes:
+        remedies: by the key of a cause. They take more loads to find, so the caller fills them in.
+    """
 
     def __init__(self, model: Model, meter: Meter) -> None:
         self.model = model
         self.placement = model.placement
         self.stages = model.stages
         self.is_weighed = any(meter.node_work.values())
+        self.nodes = {node.name: node for node in loaded_model(model).graph.all_nodes()}
+        self.remedies: dict[str, str] = {}
         self._meter = meter
         self._work = meter.node_work if self.is_weighed else {record.node: 1 for record in self.placement}
         self._total = sum(self._work.get(record.node, 0) for record in self.placement) or 1
@@ -86,6 +97,15 @@ class Explanation:
     def group(self, key: str, records: Sequence[PlacementRecord]) -> NodeGroup:
         return NodeGroup(
             key, records, sum(self._work.get(record.node, 0) for record in records) / self._total
+        )
+
+    def causes(self) -> list[NodeGroup]:
+        """The refusals whose reasons differ only in names and numbers, each under its weightiest reason."""
+        alike: dict[str, tuple[str, list[PlacementRecord]]] = {}
+        for group in self.groups("reason"):
+            alike.setdefault(_PARTICULARS.sub("", group.key), (group.key, []))[1].extend(group.records)
+        return sorted(
+            (self.group(*each) for each in alike.values()), key=lambda g: (-g.share, -len(g.records))
         )
 
     def groups(self, attribute: str) -> list[NodeGroup]:
@@ -97,6 +117,30 @@ class Explanation:
         return sorted(
             (self.group(*item) for item in records.items()), key=lambda g: (-g.share, -len(g.records))
         )
+
+    @property
+    def fit(self) -> Literal["wholly", "partly", "not at all"]:
+        """Whether the model runs without falling back to the host."""
+        fallen = sum(record.device == HOST and bool(record.reason) for record in self.placement)
+        return "wholly" if not fallen else "partly" if fallen < len(self.placement) else "not at all"
+
+    @property
+    def answer(self) -> str:
+        """Whether the model fits, as a sentence."""
+        name, chips, total = self.model.name, describe_chips(self.model), len(self.placement)
+        host = self.group(HOST, [record for record in self.placement if record.device == HOST])
+        if self.fit == "wholly":
+            return f"{name} runs on {HOST}." if len(host.records) == total else f"{name} fits {chips}."
+        if self.fit == "not at all":
+            return f"{name} does not fit {chips}: no node runs there."
+        share = f"{1 - host.share:.1%} of the arithmetic runs there, and " * self.is_weighed
+        return (
+            f"{name} partly fits {chips}: {share}{len(host.records):,} of {total:,} nodes are left to {HOST}."
+        )
+
+    def kinds(self, group: NodeGroup) -> dict[str, int]:
+        """The group's operators as users speak of them, such as "depthwise Conv"."""
+        return tally(_qualifier(self.nodes.get(record.node)) + record.op for record in group.records)
 
     def crossings(self) -> list[Crossing]:
         """A tensor crosses into each memory once, however many stages read it there."""
@@ -123,6 +167,8 @@ class Explanation:
     def as_data(self) -> dict[str, Any]:
         return {
             "model": self.model.name,
+            "fits": self.fit,
+            "answer": self.answer,
             "inputs": [_tensor(spec) for spec in self.model.inputs],
             "outputs": [_tensor(spec) for spec in self.model.outputs],
             "shares_of": "arithmetic" if self.is_weighed else "nodes",
@@ -135,6 +181,15 @@ class Explanation:
                     "nodes": [record.node for record in g.records],
                 }
                 for g in self.groups("reason")
+            ],
+            "remedies": [
+                {
+                    "remedy": self.remedies[g.key],
+                    "reason": g.key,
+                    "nodes": [record.node for record in g.records],
+                }
+                for g in self.causes()
+                if g.key in self.remedies
             ],
             "parts": [
                 {"op": g.key, "share": g.share, "ops": g.ops, "nodes": [record.node for record in g.records]}
@@ -160,6 +215,16 @@ class Explanation:
             "nodes": [record.node for record in stage.nodes],
             "bodies": {name: [self._stage(inner) for inner in body] for name, body in stage.bodies.items()},
         }
+
+
+def _qualifier(node: ir.Node | None) -> str:
+    if node is None or node.op_type not in ("Conv", "ConvTranspose") or node.inputs[1] is None:
+        return ""
+    given, weights = attributes(node), info(node.inputs[1]).shape or ()
+    words = "dilated " * any(step > 1 for step in given.get("dilations") or ())
+    if given.get("group", 1) > 1:
+        return words + ("depthwise " if tuple(weights[1:2]) == (1,) else "grouped ")
+    return words + "pointwise " * (set(weights[2:]) == {1})
 
 
 def _tensor(spec: TensorSpec) -> dict[str, Any]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import statistics
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Literal
 
 from tensorbus._config import Workload
 from tensorbus._model import loaded_model
@@ -32,12 +32,11 @@ class Timing:
 
 @dataclass
 class TimeProfile:
-    """`seconds` is a whole run's median, and `last_run` holds that run's trace events."""
+    """`seconds` is a whole run's median."""
 
     runs: int
     seconds: float
     steps: list[Timing]
-    last_run: list[dict[str, Any]]
 
     def by(self, key: Literal["op", "device"]) -> list[Timing]:
         groups: dict[tuple[str, str], Timing] = {}
@@ -59,7 +58,7 @@ def profile(workload: Workload, node_work: Mapping[str, int], runs: int) -> Time
     model, inputs = workload.model, workload.run().inputs
     records = {origin: record for record in model.placement for origin in record.origins}
     samples: dict[tuple[str, str, tuple[str, ...]], list[Timing]] = {}
-    totals, events = [], []
+    totals = []
     loaded_model(model).set_shared_profile(Profile(trace := Trace()))
     for _ in range(runs + 1):  # the first binds again, since a new wrapper drops the plans
         model.run(inputs)
@@ -89,4 +88,4 @@ def profile(workload: Workload, node_work: Mapping[str, int], runs: int) -> Time
             samples.setdefault(key, []).append(step)
     for first, *others in samples.values():
         first.measured = statistics.median(each.measured for each in (first, *others))
-    return TimeProfile(runs, statistics.median(totals[1:]), [each[0] for each in samples.values()], events)
+    return TimeProfile(runs, statistics.median(totals[1:]), [each[0] for each in samples.values()])

@@ -29,7 +29,7 @@ from tensorbus_gna_sim import _cost as cost
 from tensorbus_gna_sim._compiler.layers import Buffer, Layer
 from tensorbus_gna_sim._compiler.lowering import Lowered, lower
 from tensorbus_gna_sim._compiler.quantise import Quantiser
-from tensorbus_gna_sim._compiler.ranges import Range, find_ranges
+from tensorbus_gna_sim._compiler.ranges import Range, find_ranges, is_bounded
 from tensorbus_gna_sim._compiler.recurrent import DEFAULT_ACTIVATIONS
 from tensorbus_gna_sim._compiler.support import MOVES, QUANTISATION
 from tensorbus_gna_sim._hardware import DESCRIPTOR_BYTES, GENERATIONS, MODEL_BYTES, MOST_SEGMENTS
@@ -37,9 +37,11 @@ from tensorbus_gna_sim._image import Image
 from tensorbus_gna_sim._kernels import Kernel, copy_kernel
 from tensorbus_gna_sim._loading import Copies, StoredLayer, float_constants
 from tensorbus_gna_sim._options import GnaOptions
+from tensorbus_gna_sim._range_use import RangeWatch
 from tensorbus_gna_sim._transfers import encoded, reader, writer
 
 _FLOAT32 = np.dtype(np.float32)
+_FEW_SCORES = 3
 
 
 class GnaTask(Task):
@@ -89,6 +91,8 @@ class GnaTask(Task):
                 step = Step.of(f"input {source.name}", subgraph.consumers(source), unit="host")
                 write = writer(buffer, image.view(buffer.whole), scale(buffer))
                 plan.writers.append((step, buffer.feed.position, write))
+                if (factor := scale(buffer)) and buffer.region != "states" and buffer.extent.grid is None:
+                    plan.watch.pending[id(step)] = factor
         copies: Copies = {}
         for layer in lowered.layers:
             kernel = stored[layer].kernel(copies) if layer in stored else copy_kernel(layer, image.view)
@@ -96,6 +100,8 @@ class GnaTask(Task):
             plan.kernels.append(
                 (self._step(layer, nbytes + (stored[layer].nbytes if layer in stored else 0)), kernel)
             )
+            if quantiser is not None and _should_fill_its_range(layer):
+                plan.watch.pending[id(plan.kernels[-1][0])] = image.view(layer.output.whole)
         for value, parts in zip(subgraph.outputs, lowered.outputs, strict=True):
             if isinstance(parts, list):
                 sources = [(part, image.view(part.buffer.whole), scale(part.buffer)) for part in parts]
@@ -132,6 +138,15 @@ class GnaTask(Task):
         return Step.of(layer.label + (f" x{parts}" if parts > 1 else ""), nodes, estimate, "gna")
 
 
+def _should_fill_its_range(layer: Layer) -> bool:
+    """Gates, their products and a few scores are rightly near zero at times. A model's own levels stand."""
+    output = layer.output
+    is_plain = (
+        layer.kind != "copy" and isinstance(layer.weights, np.ndarray) and not is_bounded(layer.activation)
+    )
+    return is_plain and not output.wide and output.extent.grid is None and output.size > _FEW_SCORES
+
+
 def _mark_states(subgraph: Subgraph, lowered: Lowered, states: Mapping[str, str]) -> None:
     for buffer in lowered.buffers:
         if buffer.feed is not None and subgraph.inputs[buffer.feed.position].name in states:
@@ -160,21 +175,27 @@ class _Plan(Plan):
 
     def __init__(self, session: Session) -> None:
         self._session = session
+        self.watch = RangeWatch(session)
         self.writers: list[tuple[Step, int, Callable[[Array], int]]] = []
         self.kernels: list[tuple[Step, Kernel]] = []
         self.readers: list[tuple[tuple[int, ...], Callable[[Array], None]] | Array] = []
 
     def launch(self, inputs: Sequence[Any], launch: Launch) -> Sequence[Any]:
         timed, saturated = launch.timed, []
+        watch = self.watch if self.watch.pending else None
         start = time.perf_counter_ns()
         for step, position, write in self.writers:
             if clamps := write(inputs[position].ravel()):
                 saturated.append((step, clamps))
+            if watch:
+                watch.look(step, inputs[position])
             if timed:
                 launch.record(step, start, start := time.perf_counter_ns())
         for step, kernel in self.kernels:
             if clamps := kernel():
                 saturated.append((step, clamps))
+            if watch:
+                watch.look(step)
             if timed:
                 launch.record(step, start, start := time.perf_counter_ns())
         outputs = []
@@ -188,6 +209,8 @@ class _Plan(Plan):
             launch.record(self.reading, start, time.perf_counter_ns())
         if saturated:
             self._report(saturated, launch)
+        if watch:
+            watch.finish_run(launch)
         return outputs
 
     def _report(self, saturated: list[tuple[Step, int]], launch: Launch) -> None:

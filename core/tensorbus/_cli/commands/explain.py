@@ -1,13 +1,17 @@
 from __future__ import annotations
 
-from typing import Any
+import contextlib
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from tensorbus._cli.messages import print_json, tell
-from tensorbus._cli.model_options import json_option, model_options, open_workload
+from tensorbus._cli.model_options import TerminalReporter, json_option, model_options, read_settings
 from tensorbus._cli.reporting import report_option, write_report_of
-from tensorbus.errors import InputError
+from tensorbus.errors import DeviceError, InputError, ModelError, PlacementError, TensorbusError
+
+if TYPE_CHECKING:
+    from tensorbus._config import Reporter, Settings
 
 
 @click.command()
@@ -16,20 +20,58 @@ from tensorbus.errors import InputError
 @report_option
 @json_option
 def explain(as_json: bool, in_full: bool, **flags: Any) -> None:
-    """Show where a model's nodes run, and why.
+    """Say whether a model fits its devices, what would make it fit, and where its nodes run.
 
     A known stage is one launch: its shapes follow from its inputs' shapes. An unknown stage is a node that
     sizes its own outputs. A control stage is an If, a Loop or a Scan.
 
     A model with dynamic shapes is run once, on its inputs or on random ones, to weigh its nodes.
     """
-    from tensorbus._cli.explanation import explanation_parts
-    from tensorbus._cli.terminal import show
-    from tensorbus._observers import Meter
-    from tensorbus._tools.explain import Explanation
+    from tensorbus._cli.terminal import show, text
+    from tensorbus._config import WithoutNotes
+    from tensorbus._tools.evaluation import main_variant, variants
 
-    with open_workload(**flags) as workload:
-        workload.runtime.register(meter := Meter())
+    settings = read_settings(**flags)
+    with settings.located():
+        chosen = variants(settings)
+    described: list[dict[str, Any]] = []
+    failures = []
+    for name, own in chosen:
+        if len(chosen) > 1 and not as_json:
+            show(*[""] * bool(described), text(f"== {name}", "bold"))
+        reporter = WithoutNotes(TerminalReporter()) if described else TerminalReporter()
+        try:
+            data = _explain(own, reporter, as_json, in_full, is_brief=len(chosen) > 1 and not in_full)
+        except (PlacementError, DeviceError, ModelError) as error:
+            failures.append(error)
+            if isinstance(error, PlacementError) and not as_json:
+                _explain_with_host(own, reporter, in_full)
+            if len(failures) == len(chosen):
+                raise
+            data = {"fits": "not at all", "failure": str(error)}
+            tell("warning", f"{name}: {error}")
+        described.append({"name": name, **data})
+    if as_json:
+        first = next(index for index, row in enumerate(described) if "failure" not in row)
+        main = described[main_variant(settings, chosen, first)]
+        print_json({**main, "rows": described} if settings.config.matrix else main)
+    write_report_of(settings)
+
+
+def _explain(
+    settings: Settings, reporter: Reporter, as_json: bool, in_full: bool, is_brief: bool
+) -> dict[str, Any]:
+    from tensorbus._cli.explanation import answer_parts, explanation_parts
+    from tensorbus._cli.terminal import show
+    from tensorbus._config import Workload
+    from tensorbus._observers import Meter
+    from tensorbus._runtime import Runtime
+    from tensorbus._tools.explain import Explanation
+    from tensorbus._tools.remedies import find_remedies
+
+    with Runtime() as runtime:
+        runtime.register(meter := Meter())
+        workload = Workload(runtime, settings, reporter)
         given = workload.config.inputs.entries or workload.config.dataset
         if given or any(record.node not in meter.node_work for record in workload.model.placement):
             try:
@@ -37,10 +79,22 @@ def explain(as_json: bool, in_full: bool, **flags: Any) -> None:
             except InputError as error:
                 if given:
                     raise
-                tell("note", f"shares and copies are incomplete: {error}")
+                reporter.note(f"shares and copies are incomplete: {error}")
         explanation = Explanation(workload.model, meter)
+        explanation.remedies = find_remedies(workload, explanation, reporter)
         if as_json:
-            print_json(explanation.as_data())
-        else:
-            show(*explanation_parts(explanation, in_full))
-    write_report_of(workload.settings)
+            return explanation.as_data()
+        details = () if is_brief else ("", *explanation_parts(explanation, in_full))
+        show(*answer_parts(explanation, in_full), *details)
+        return {}
+
+
+def _explain_with_host(settings: Settings, reporter: Reporter, in_full: bool) -> None:
+    """A model that its devices cannot run alone is the one whose remedies are most wanted."""
+    from tensorbus._config import DeviceList
+    from tensorbus._registry import HOST
+
+    if settings.config.devices and HOST not in settings.config.devices:
+        with contextlib.suppress(TensorbusError):
+            with_host = settings.replaced(devices=DeviceList([*settings.config.devices, HOST]))
+            _explain(with_host, reporter, False, in_full, is_brief=True)

@@ -107,6 +107,6 @@ def _evaluate(settings: Settings, csv_file: Path | None, as_json: bool) -> None:
             *sweep_view(rows, graded, checks),
             *(errors_view(rows[0]) if len(rows) == 1 and rows[0].baseline else ()),
         )
-    write_report_of(settings, rows, graded)
+    write_report_of(settings, rows, graded, checks)
     if not all(check.passed for check in (*checks, *gates)) or all(row.failure for row in rows):
         click.get_current_context().exit(1)

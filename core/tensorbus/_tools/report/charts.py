@@ -4,26 +4,27 @@ from __future__ import annotations
 
 import html
 import math
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import onnx_ir as ir
-
+from tensorbus._config import MEASURES
 from tensorbus._contract import MemoryRegion
-from tensorbus._graph import reads
 from tensorbus._model import Model
-from tensorbus._placement import PlacementRecord, all_stages
+from tensorbus._placement import all_stages
 from tensorbus._tools.compare import Comparison
+from tensorbus._tools.evaluation import Grade, Row
+from tensorbus._tools.figures import format_figure
+from tensorbus._tools.profile import Timing
 
 Figure = dict[str, Any]
 Colours = Mapping[str, str]
 
-_COLUMNS = 48
 _MOST_LANES = 12
 _MOST_REGIONS = 200
 _GRID = {"gridcolor": "#e4e7eb", "zeroline": False, "automargin": True}
-_HIDDEN = {"visible": False}
+_STATUS_COLOURS = {"pass": "#2f855a", "warning": "#d97706", "fail": "#c62828"}
+_LEAST_ERROR, _MOST_ERROR = 1e-8, 1e3  # a log axis has no 0 or infinity
+_WHOLLY = 0.99
 
 
 def _text(*lines: object) -> str:
@@ -42,66 +43,93 @@ def _figure(traces: list[Figure], height: int, **layout: Any) -> Figure:
     }
 
 
-def graph_chart(
-    graph: ir.Graph, placement: Sequence[PlacementRecord], work: Mapping[str, int], colours: Colours
-) -> Figure:
-    """Nodes by depth from left to right, wrapped like lines of text. Area grows with arithmetic."""
-    records = {record.node: record for record in placement}
-    depths: dict[ir.Node, int] = {}
-    lanes: Counter[int] = Counter()
-    places: dict[ir.Node, tuple[int, int]] = {}
-    edges = []
-    for node in (node for node in graph.all_nodes() if node.name in records):
-        sources = [source for value in reads(node) if (source := value.producer()) in depths and source]
-        depths[node] = depth = max((depths[source] + 1 for source in sources), default=0)
-        places[node] = (depth, lanes[depth] % _MOST_LANES)
-        lanes[depth] += 1
-        edges += [(source, node) for source in sources]
-    line_height = min(max(lanes.values(), default=1), _MOST_LANES) + 1
-    points = {
-        node: (d % _COLUMNS, -(d // _COLUMNS * line_height + lane)) for node, (d, lane) in places.items()
-    }
-    xs: list[float | None] = []
-    ys: list[float | None] = []
-    for source, target in edges:
-        if depths[source] // _COLUMNS == depths[target] // _COLUMNS:
-            (x0, y0), (x1, y1) = points[source], points[target]
-            xs += [x0, (x0 + x1) / 2, x1, None]
-            ys += [y0, (y0 + y1) / 2 + 0.45 * (x1 - x0 > 1), y1, None]  # a skip bows over what it skips
-    line = {"color": "#c4ccd4", "width": 1, "shape": "spline"}
-    traces: list[Figure] = [
-        {"x": xs, "y": ys, "mode": "lines", "line": line, "hoverinfo": "skip", "showlegend": False}
+def quality_chart(rows: Sequence[Row], graded: Sequence[Grade]) -> Figure:
+    """Each row that ran, by its number. Estimates get a panel of their own, apart from measured times."""
+    ran = [
+        (number, *pair)
+        for number, pair in enumerate(zip(rows, graded, strict=True), 1)
+        if not pair[0].failure
     ]
-    most, small = max(work.values(), default=0) or 1, len(lanes) <= 16
-    for device, colour in colours.items():
-        here = [
-            (points[node], records[node.name or ""])
-            for node in points
-            if records[node.name or ""].device == device
-        ]
+    shared = (
+        name for name in ("accuracy", *MEASURES, "agreement") if all(name in r.figures for _, r, _ in ran)
+    )
+    quality = next(shared, "error")
+    titles = {"estimated_time": "estimated time on the simulated chip", "measured_time": "measured time"}
+    traces: list[Figure] = []
+    axes: Figure = {}
+    panels = [figure for figure in titles if any(_time_figure(row) == figure for _, row, _ in ran)]
+    heights = [_height(row.figures[quality], quality) for _, row, _ in ran]
+    for panel, figure in enumerate(panels):
+        here = [each for each in ran if _time_figure(each[1]) == figure]
+        xs = [max(row.figures[figure], 1e-9) for _, row, _ in here]
+        ys = [row.figures[quality] for _, row, _ in here]
+        spots = [(math.log10(x), _height(y, quality)) for x, y in zip(xs, ys, strict=True)]
+        low, high = min(x for x, _ in spots) - 0.25, max(x for x, _ in spots) + 0.25
+        near = (high - low) / 20, (max(heights) - min(heights)) / 16
+        suffix = str(panel + 1) * bool(panel)
+        split = 0.72 if len(panels) > 1 else 1
+        axes[f"xaxis{suffix}"] = {
+            **_GRID,
+            "type": "log",
+            "range": [low, high],
+            "dtick": "D2" if high - low < 3 else 1,
+            "tickformat": "~s",
+            "ticksuffix": "s",
+            "domain": [split + 0.04, 1] if panel else [0, split],
+            "title": {"text": titles[figure]},
+        }
         traces.append(
             {
-                "name": device,
-                "x": [x for (x, _), _ in here],
-                "y": [y for (_, y), _ in here],
-                "mode": "markers+text" if small else "markers",
-                "text": [_text(record.part_of or record.op) for _, record in here],
-                "textposition": "bottom center",
+                "x": xs,
+                "y": [min(max(y, _LEAST_ERROR), _MOST_ERROR) if quality == "error" else y for y in ys],
+                "xaxis": f"x{suffix}",
+                "mode": "markers+text",
+                "text": _spot_labels([number for number, _, _ in here], spots, near),
+                "textposition": "top center",
+                "cliponaxis": False,
+                "hovertext": [
+                    _text(f"{n}. {row.name}", *(format_figure(f, row.figures[f]) for f in (quality, figure)))
+                    for n, row, _ in here
+                ],
+                "hoverinfo": "text",
                 "marker": {
-                    "color": colour,
-                    "opacity": 1,
-                    "size": [
-                        7 + (25 if small else 11) * math.sqrt(work.get(r.node, 0) / most) for _, r in here
+                    "size": 11,
+                    "color": [_STATUS_COLOURS[grade.status] for _, _, grade in here],
+                    "symbol": [
+                        "circle-open" if row.estimated and row.figures["offloaded"] < _WHOLLY else "circle"
+                        for _, row, _ in here
                     ],
                 },
-                "hovertext": [_text(r.node, f"{r.part_of or r.op} on {r.device}", r.reason) for _, r in here],
-                "hoverinfo": "text",
             }
         )
-    rows = -min((y for _, y in points.values()), default=0) + 1
+    scale = {"tickformat": ".1%"} if quality not in ("error", "cosine") else {}
+    scale |= {"type": "log", "exponentformat": "e"} if quality == "error" else {}
     return _figure(
-        traces, min(110 + rows * 20, 1400), xaxis=_HIDDEN, yaxis={**_HIDDEN, "range": [-rows - 0.2, 1.2]}
+        traces, 380, showlegend=False, yaxis={**_GRID, **scale, "title": {"text": quality}}, **axes
     )
+
+
+def _time_figure(row: Row) -> str:
+    return "estimated_time" if row.estimated else "measured_time"
+
+
+def _height(value: float, quality: str) -> float:
+    return math.log10(min(max(value, _LEAST_ERROR), _MOST_ERROR)) if quality == "error" else value
+
+
+def _spot_labels(
+    numbers: Sequence[int], spots: Sequence[tuple[float, float]], near: tuple[float, float]
+) -> list[str]:
+    """Points that lie on each other share the label of the first."""
+    labels: list[list[int]] = [[] for _ in spots]
+    for index, (x, y) in enumerate(spots):
+        close = (
+            other
+            for other, (u, v) in enumerate(spots[:index])
+            if labels[other] and abs(x - u) <= near[0] and abs(y - v) <= near[1]
+        )
+        labels[next(close, index)].append(numbers[index])
+    return [", ".join(map(str, label)) for label in labels]
 
 
 def error_chart(comparison: Comparison) -> Figure:
@@ -111,9 +139,7 @@ def error_chart(comparison: Comparison) -> Figure:
     ]
 
     def series(name: str, values: Sequence[float], **style: Any) -> Figure:
-        shown = [
-            min(value, 1e3) if value > 0 else None for value in values
-        ]  # a log axis has no 0 or infinity
+        shown = [min(value, _MOST_ERROR) if value > 0 else None for value in values]
         hover = "%{hovertext}<br>%{y:.2e}"
         return {
             "name": name,
@@ -130,13 +156,13 @@ def error_chart(comparison: Comparison) -> Figure:
             "added alone",
             [each.alone for each in layers],
             mode="markers",
-            marker={"color": "#d97706", "size": 9},
+            marker={"color": "#d97706", "size": 9 if len(layers) < 60 else 5},
         ),
         series("so far", [each.so_far for each in layers], mode="lines", line={"color": "#334e68"}),
     ]
     if any(each.counters for each in layers):
         counted = [each.alone * bool(each.counters) for each in layers]
-        traces.append(series("overflowed or saturated", counted, mode="markers", marker=crosses))
+        traces.append(series("out of range", counted, mode="markers", marker=crosses))
     xaxis = {**_GRID, "title": {"text": "layer"}, "dtick": 1 if len(layers) < 20 else None}
     return _figure(
         traces,
@@ -146,42 +172,24 @@ def error_chart(comparison: Comparison) -> Figure:
     )
 
 
-def timeline_chart(events: Sequence[Mapping[str, Any]], colours: Colours) -> Figure:
-    """Steps end to end, a simulator's at their estimated length."""
-    lanes: dict[tuple[str, bool], list[tuple[float, float, str]]] = {}
-    now = 0.0
-    simulated = {event["args"]["device"] for event in events if "estimated_seconds" in event["args"]}
-    for event in events:
-        # A simulator's step without an estimate is its own bookkeeping, which the chip would not do.
-        if event["cat"] == "kernel" and (
-            "estimated_seconds" in event["args"] or event["args"]["device"] not in simulated
-        ):
-            details = event["args"]
-            estimate = details.get("estimated_seconds")
-            length = event["dur"] if estimate is None else estimate * 1e6
-            label = _text(event["name"], *details.get("nodes", ())[:3], f"{length:.3g} µs")
-            lanes.setdefault((details["device"], estimate is not None), []).append((now, length, label))
-            now += length
-    traces = [
-        {
-            "type": "bar",
-            "orientation": "h",
-            "y": [f"{device} ({'estimated' if estimated else 'measured'})"] * len(steps),
-            "base": [start for start, _, _ in steps],
-            "x": [length for _, length, _ in steps],
-            "hovertext": [label for _, _, label in steps],
-            "hoverinfo": "text",
-            "marker": {
-                "color": colours[device],
-                "line": {"color": "#fff", "width": 1 if len(steps) < 150 else 0},
-            },
-        }
-        for (device, estimated), steps in lanes.items()
-    ]
-    xaxis = {**_GRID, "title": {"text": "µs, without copies"}}
-    return _figure(
-        traces, 100 + 40 * len(lanes), barmode="overlay", showlegend=False, xaxis=xaxis, yaxis=_GRID
-    )
+def time_chart(timings: Sequence[Timing], colours: Colours) -> Figure:
+    """The operators that take longest. `timings` are what each would take for real, the slowest first."""
+    shown = timings[:_MOST_LANES]
+    seconds = [each.measured if each.estimated is None else each.estimated for each in shown]
+    bars = {
+        "type": "bar",
+        "orientation": "h",
+        "y": [_text(f"{each.op} on {each.device} ") for each in shown],
+        "x": seconds,
+        "text": [
+            format_figure("time", length) + (" measured" if each.estimated is None else " estimated")
+            for each, length in zip(shown, seconds, strict=True)
+        ],
+        "hoverinfo": "skip",
+        "marker": {"color": [colours[each.device] for each in shown]},
+    }
+    yaxis = {"autorange": "reversed", "automargin": True}
+    return _figure([bars], 45 + 26 * len(shown), showlegend=False, xaxis={"visible": False}, yaxis=yaxis)
 
 
 def memory_chart(model: Model) -> Figure:

@@ -31,7 +31,8 @@ class ModelContext:
 
     Attributes:
         kernels: the custom AI CPU kernels that its context had when it was loaded.
-        overflowed_request: the latest run in which a node overflowed, so that only the first is named.
+        overflowed_request, underflowed_request: the latest run in which a node did so. Only one is named.
+        lost_constants: the largest magnitude of each constant that is too small for float16.
         launched: if it is a list, each plan adds itself when it is launched.
     """
 
@@ -46,6 +47,8 @@ class ModelContext:
         self.kernels = kernels
         self.variables = session.variables
         self.overflowed_request: int | None = None
+        self.underflowed_request: int | None = None
+        self.lost_constants: dict[str | None, float] = {}
         self.launched: list[Plan] | None = None
 
     def note_launch(self, plan: Plan) -> None:

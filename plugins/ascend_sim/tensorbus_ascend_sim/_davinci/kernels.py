@@ -2,6 +2,7 @@
 
 A task normally runs as one host function, in which overflow gives infinity. If anything that is not finite
 comes out, it runs again node by node in float32, to find what overflowed and to saturate as the chip does.
+So it does if next to nothing comes out, to find what underflowed.
 """
 
 from __future__ import annotations
@@ -24,9 +25,10 @@ from tensorbus.plugin import (
     info,
     op_name,
 )
+from tensorbus_ascend_sim._davinci import underflow
 from tensorbus_ascend_sim._davinci.context import ModelContext
 from tensorbus_ascend_sim._davinci.host_graph import HostGraph
-from tensorbus_ascend_sim._davinci.overflow import has_non_finite, limited
+from tensorbus_ascend_sim._davinci.overflow import INFINITY_BITS, limited, peak_bits
 from tensorbus_ascend_sim._davinci.tasks import HeldTensor, KernelTask, Op, Order
 from tensorbus_ascend_sim._davinci.units import FLOAT16, FLOAT32, MOVES, dtype_of
 
@@ -34,6 +36,7 @@ Constants = Callable[[HeldTensor], Array]
 
 _CANNOT_OVERFLOW = MOVES | {"MaxPool", "GlobalMaxPool", "ReduceMax", "ReduceMin", "Softmax", "Relu", "TopK"}
 _KEEP_INFINITY = frozenset({"Add", "Sub", "Mul", "Sum", "Neg", "Abs", "BatchNormalization"})
+_SCALING_OR_MOVING = underflow.SCALING | MOVES | {"Pow"}
 _FEWEST_FOR_HOST = 4096
 
 
@@ -71,6 +74,8 @@ class Kernel:
         self._watched = [
             n for n, tensor in enumerate(task.outputs) if may_overflow and tensor.dtype == FLOAT16
         ]
+        self._fades = op_name(task.ops[-1].node) in underflow.FADING
+        self._only_scales = all(op.converts or op_name(op.node) in _SCALING_OR_MOVING for op in task.ops)
         whole = _Function(task.ops, context.session, constants, exact=False)
         self._function = whole.function
         self.arguments = whole.arguments
@@ -78,8 +83,17 @@ class Kernel:
     def run(self, arguments: Sequence[Array], results: Sequence[Array], launch: Launch) -> None:
         self._function(*arguments, out=results)
         for index in self._watched:
-            if has_non_finite(results[index]):
+            bits = peak_bits(results[index])
+            if bits >= INFINITY_BITS or (
+                bits < underflow.FAINT_BITS and self._may_have_lost(bits, arguments)
+            ):
                 return self._run_node_by_node(arguments, results, launch)
+
+    def _may_have_lost(self, bits: int, arguments: Sequence[Array]) -> bool:
+        """Nothing but zeros is often right, as for a mask. A product of what is not zero seldom gives it."""
+        if bits:
+            return not self._fades
+        return self._only_scales and all(array.any() for array in arguments)
 
     def _run_node_by_node(self, arguments: Sequence[Array], results: Sequence[Array], launch: Launch) -> None:
         arrays = {t: in_model_order(a, t.order) for t, a in zip(self.arguments, arguments, strict=True)}
@@ -92,12 +106,14 @@ class Kernel:
             for tensor, result in zip(op.outputs, exact.function(*given), strict=True):
                 if tensor.dtype == FLOAT16:
                     read = [
-                        *given,
-                        *(self._constants(t) for t in op.inputs if t is not None and t.is_constant),
+                        None if t is None else self._constants(t) if t.is_constant else arrays[t]
+                        for t in op.inputs
                     ]
-                    result = self._rounding(
-                        limited(result, read, op.node, self._task.label, self._context, launch)
-                    )
+                    where = (op.node, self._task.label, self._context, launch)
+                    underflow.report_result(result, *where)
+                    if not op.converts:
+                        underflow.report_divisor(read, *where)
+                    result = self._rounding(limited(result, [a for a in read if a is not None], *where))
                 arrays[tensor] = result
         for tensor, target in zip(self._task.outputs, results, strict=True):
             np.copyto(in_model_order(target, tensor.order), arrays[tensor])

@@ -6,11 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from tensorbus.plugin import Array, Binding, Buffer, Refusal, Subgraph, info, release_pages
+from tensorbus.plugin import Array, Binding, Buffer, Refusal, Subgraph, info, op_name, release_pages
+from tensorbus_ascend_sim._davinci import underflow
 from tensorbus_ascend_sim._davinci.context import GLOBAL_STEP, ModelContext
 from tensorbus_ascend_sim._davinci.kernels import CustomKernel, Kernel, Rounding
 from tensorbus_ascend_sim._davinci.lowering import lower
-from tensorbus_ascend_sim._davinci.overflow import LARGEST, has_non_finite
+from tensorbus_ascend_sim._davinci.overflow import INFINITY_BITS, LARGEST, peak_bits
 from tensorbus_ascend_sim._davinci.plan import DavinciPlan
 from tensorbus_ascend_sim._davinci.tasks import HeldTensor, KernelTask
 from tensorbus_ascend_sim._davinci.units import FLOAT16
@@ -96,8 +97,15 @@ class DavinciModel:
             for start in range(0, exact.size, _ELEMENTS_AT_ONCE):
                 part = slice(start, start + _ELEMENTS_AT_ONCE)
                 half[part] = rounding(exact[part])
-            if has_non_finite(half):
+            if (bits := peak_bits(half)) >= INFINITY_BITS:
                 self._clamp(tensor, exact, half)
+            elif bits < underflow.FAINT_BITS and (peak := underflow.faint_peak(exact)):
+                scales = any(
+                    op_name(op.node) in underflow.SCALING and tensor in op.inputs[:2]
+                    for task in self.task_list.tasks
+                    for op in task.ops
+                )
+                underflow.report_constant(tensor.value.name, peak, scales, self.context)
         release_pages(source)
 
     def _clamp(self, tensor: HeldTensor, exact: Array, half: Array) -> None:

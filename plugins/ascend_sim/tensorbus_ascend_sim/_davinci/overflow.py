@@ -12,20 +12,22 @@ from tensorbus_ascend_sim._davinci.units import FLOAT16
 
 LARGEST = 65504.0
 ROUNDS_TO_INFINITY = 65520.0
+INFINITY_BITS = 0x7C00
 
 _INT16, _UINT16 = np.dtype(np.int16), np.dtype(np.uint16)
-_INFINITY, _MINUS_INFINITY = 0x7C00, 0xFC00
+_SIGN = 0x8000
 _greatest = np.maximum.reduce
 
 
-def has_non_finite(half: Array) -> bool:
-    """Looks at the bits, since NumPy has quick loops for integers and none for float16."""
+def peak_bits(half: Array) -> int:
+    """The bits of the largest magnitude. NumPy has quick loops for integers and none for float16."""
     if not half.size:
-        return False
-    return bool(
-        _greatest(half.view(_INT16), None) >= _INFINITY
-        or _greatest(half.view(_UINT16), None) >= _MINUS_INFINITY
-    )
+        return 0
+    return max(int(_greatest(half.view(_INT16), None)), int(_greatest(half.view(_UINT16), None)) - _SIGN)
+
+
+def has_non_finite(half: Array) -> bool:
+    return peak_bits(half) >= INFINITY_BITS
 
 
 def limited(

@@ -44,10 +44,10 @@ def find_ranges(lowered: Lowered, calibrated: Mapping[str, Range], input_range: 
     complete = known.issuperset(extent for layer in computing for extent in (layer.sums, layer.output.extent))
     seen = {} if complete else _trials(lowered, known)
     # Large weights on inputs that are small in real data blow noise up, until real data would round to zero.
-    gates = (seen.get(layer.sums, (0, 0)) for layer in computing if _is_bounded(layer.activation))
+    gates = (seen.get(layer.sums, (0, 0)) for layer in computing if is_bounded(layer.activation))
     is_wild = any(max(-low, high) > _WILD_GATE for low, high in gates)
     if is_wild:
-        for extent in (layer.output.extent for layer in computing if not _is_bounded(layer.activation)):
+        for extent in (layer.output.extent for layer in computing if not is_bounded(layer.activation)):
             if extent not in known and max(map(abs, seen[extent])) > _TAME * input_range:
                 _widen(extent, (-_TAME * input_range, _TAME * input_range))
                 known.add(extent)
@@ -65,11 +65,11 @@ def _cover_activation(layer: Layer, is_calibrated: bool) -> None:
     if not is_calibrated:
         peak = layer.sums.peak
         extent.low, extent.high = _image(layer.activation, -peak, peak)
-    if _is_bounded(layer.activation):  # a detector that was calibrated on silence must still be able to say 1
+    if is_bounded(layer.activation):  # a detector that was calibrated on silence must still be able to say 1
         _widen(extent, _image(layer.activation, -_FAR, _FAR))
 
 
-def _is_bounded(activation: Activation) -> bool:
+def is_bounded(activation: Activation) -> bool:
     return bool((np.abs(activation(np.array([-_FAR, -1, 0, 1, _FAR]))) <= 1).all())
 
 

@@ -1,0 +1,50 @@
+"""Notice a tensor that uses next to nothing of its range, and so is mostly rounding error."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from tensorbus.plugin import Array, Launch, Session, Step
+
+_FEWEST_LEVELS = 16  # of the 16,384 that a range is brought to
+_WATCHED_RUNS = 16
+
+
+class RangeWatch:
+    """Looks at each step's tensor in the first runs, until it has once been large enough.
+
+    Attributes:
+        pending: by the id of each step that is still watched, its tensor in the arena. An input's step has
+            its scale factor instead, since it is judged before it is rounded.
+    """
+
+    def __init__(self, session: Session) -> None:
+        self.pending: dict[int, Array | float] = {}
+        self._session = session
+        self._runs = 0
+        self._faint: list[tuple[Step, int]] = []
+
+    def look(self, step: Step, source: Array | None = None) -> None:
+        if (watched := self.pending.get(id(step))) is None:
+            return
+        levels = np.abs(np.asarray(watched, np.float64) * (1 if source is None else source))
+        if not (peak := float(levels.max(initial=0))) < _FEWEST_LEVELS:
+            del self.pending[id(step)]
+        elif peak:
+            self._faint.append((step, int(np.count_nonzero(levels))))
+
+    def finish_run(self, launch: Launch) -> None:
+        for step, count in self._faint:
+            launch.count(step, "underflow", count)
+        if self._faint:
+            step = self._faint[0][0]
+            other = "" if self._session.options.calibration else ", or lower input_range"
+            self._session.warn(
+                f"underflow in {step.label} at {', '.join(map(repr, step.nodes))}: its range is far too "
+                f"wide, so its values use fewer than {_FEWEST_LEVELS} levels. "
+                f"Calibrate on inputs like these{other}"
+            )
+        self._faint.clear()
+        self._runs += 1
+        if self._runs >= _WATCHED_RUNS:
+            self.pending.clear()
