@@ -134,13 +134,12 @@ class Explanation:
         if self.fit == "not at all":
             return f"{name} does not fit {chips}: no node runs there."
         share = f"{1 - host.share:.1%} of the arithmetic runs there, and " * self.is_weighed
-        return (
-            f"{name} partly fits {chips}: {share}{len(host.records):,} of {total:,} nodes are left to {HOST}."
-        )
+        return f"{name} partly fits {chips}: {share}{HOST} runs {len(host.records):,} of {total:,} nodes."
 
     def kinds(self, group: NodeGroup) -> dict[str, int]:
-        """The group's operators as users speak of them, such as "depthwise Conv"."""
-        return tally(_qualifier(self.nodes.get(record.node)) + record.op for record in group.records)
+        """The group's operators as users speak of them, such as "depthwise Conv". The weightiest is first."""
+        records = sorted(group.records, key=lambda record: -self._work.get(record.node, 0))
+        return dict(Counter(_qualifier(self.nodes.get(record.node)) + record.op for record in records))
 
     def crossings(self) -> list[Crossing]:
         """A tensor crosses into each memory once, however many stages read it there."""

@@ -38,12 +38,14 @@ _REWRITES = {
 }
 
 
-def find_remedies(workload: Workload, explanation: Explanation, reporter: Reporter) -> dict[str, str]:
+def find_remedies(
+    workload: Workload, explanation: Explanation, reporter: Reporter, with_options: bool = True
+) -> dict[str, str]:
     """A remedy for each cause that has one. An option is named only after a load has shown that it works."""
     groups = explanation.causes()
     open_groups = [group for group in groups if _PINNED not in group.key]
     taken: dict[str, dict[str, int]] = {group.key: {} for group in groups}
-    trials = _trials(workload.settings, workload.model) if open_groups else ()
+    trials = _trials(workload.settings, workload.model) if open_groups and with_options else ()
     for words, settings in itertools.islice(trials, _MOST_TRIALS):
         for reason, count in _nodes_taken(settings, open_groups, reporter).items():
             taken[reason][words] = count

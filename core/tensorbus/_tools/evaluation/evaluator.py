@@ -200,6 +200,7 @@ class Evaluator:
         cost = Cost(
             dict(self._work), memory, device, copies, host, self._estimated, self._warnings, self._chips
         )
+        cost.counted = list(self._model.counters)
         self._work, self._warnings = Counter(), []
         self._times.clear()
         return cost

@@ -43,7 +43,8 @@ def grades(
     graded = []
     for row in rows:
         if row.failure:
-            graded.append(Grade(row.name, "fail", [f"it could not be run: {' '.join(row.failure.split())}"]))
+            why = "; ".join(map(str.strip, row.failure.splitlines())).replace(":; ", ": ")
+            graded.append(Grade(row.name, "fail", [f"it could not be run: {why}"]))
             continue
         own = [check for check in checks if check.row == row.name]
         found: list[Finding] = [("fail", f"expected {c.check}, got {c.found}") for c in own if not c.passed]
@@ -55,7 +56,7 @@ def grades(
             found.append(("warning" if is_bounded else status, reason))
         if row.model in unchecked:
             found.append(("warning", SELF_COMPARED))
-        found += (("warning", doubt) for doubt in _doubts(row))
+        found += (("warning", doubt) for doubt in _doubts(row, config))
         found.sort(key=lambda finding: -STATUSES.index(finding[0]))
         status, reasons = (
             (found[0][0], [reason for _, reason in found]) if found else ("pass", [_praise(row)])
@@ -104,7 +105,7 @@ def _large_errors(row: Row, config: Config) -> Iterator[Finding]:
             yield "warning", overall if output.error > _NOTABLE_ERROR else at_worst
 
 
-def _doubts(row: Row) -> Iterator[str]:
+def _doubts(row: Row, config: Config) -> Iterator[str]:
     """What keeps good figures from being proof."""
     if row.task in KINDS and KINDS[row.task].figure not in row.figures:
         yield f"no sample has a result as {row.task}, here or in the baseline, so none was compared"
@@ -117,7 +118,10 @@ def _doubts(row: Row) -> Iterator[str]:
         yield f"{skipped:,} bad sample(s) were skipped"
     if row.chips != HOST and not row.figures.get("offloaded", 1):
         yield f"no arithmetic runs on {row.chips}"
-    yield from row.warnings
+    # A device may warn of what could go wrong, as when it clamps a mask's constant. The task shows if it did.
+    is_vouched_for = config.task in KINDS and not row.counted
+    devices = tuple(f"{device}: " for device in row.name.replace("+", " ").split())
+    yield from (each for each in row.warnings if not (is_vouched_for and each.startswith(devices)))
 
 
 def _praise(row: Row) -> str:

@@ -56,6 +56,7 @@ class Cost:
         copy_seconds: outside all launches: copies at the borders, and the core's own work.
         warnings: what the devices said.
         chips: the devices, each with the options that say which chip it is.
+        counted: what the devices have counted so far, such as "overflow".
     """
 
     work: dict[str, int]
@@ -66,3 +67,4 @@ class Cost:
     estimated: bool
     warnings: list[str]
     chips: str = ""
+    counted: list[str] = field(default_factory=list)

@@ -61,6 +61,7 @@ class Row:
         time_parts: the seconds of one sample on the "device", in "copies" and on the "host".
         estimated: whether the device's time is a simulator's estimate.
         failure: why the row could not be run.
+        counted: what the devices counted, such as "overflow".
         baseline: what it was compared with, or None if that is the row itself.
         has_other_baseline: whether that is another model.
         intervals: the 95% confidence interval of each share.
@@ -79,6 +80,7 @@ class Row:
     results: str | None = None
     model: str = ""
     chips: str = HOST
+    counted: list[str] = field(default_factory=list)
     task: str = ""
     baseline: str | None = None
     has_other_baseline: bool = False
@@ -109,6 +111,7 @@ class RowTally:
         self._memory: Counter[str] = Counter()
         self._costs: deque[Cost] = deque(maxlen=_COSTS_KEPT)
         self._warnings: dict[str, None] = {}
+        self._counted: set[str] = set()
         self._tasks: set[str] = set()
         self._judged: set[str] = set()
         self._differences: dict[str, Difference] = defaultdict(Difference)
@@ -127,6 +130,7 @@ class RowTally:
             self._work.update(record.work)
             self._memory |= Counter(record.memory)
             self._costs.append(record)
+            self._counted.update(record.counted)
             self._warnings.update(dict.fromkeys(record.warnings))
             return
         self.items += 1
@@ -207,4 +211,5 @@ class RowTally:
         if row.estimated:
             figures["estimated_time"] = row.time_parts["device"]
             figures["measured_time"] = row.time_parts["copies"] + row.time_parts["host"]
+        row.counted = sorted(self._counted)
         row.chips = self._costs[-1].chips

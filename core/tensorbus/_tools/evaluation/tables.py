@@ -28,17 +28,19 @@ def sweep_table(rows: Sequence[Row], graded: Sequence[Grade]) -> TextTable:
     ]
     present = {name for cells in shown for name in cells}
     figures = [name for name in (*_FIRST, *sorted(present - {*_FIRST, *_LAST}), *_LAST) if name in present]
+    baselines = {row.baseline for row in rows if row.baseline}
     cells = [
         [
             row.name,
             grade.status,
             f"{row.samples:,}",
             *(own.get(name, "-") for name in figures),
-            row.baseline or "-",
+            *[row.baseline or "-"] * (len(baselines) > 1),
         ]
         for row, grade, own in zip(rows, graded, shown, strict=True)
     ]
-    notes = []
+    notes = [f"Compared with {name}." for name in baselines] if len(baselines) == 1 else []
+    notes += ["No row has a baseline other than itself."] * (not baselines and len(rows) > 1)
     if tasks := sorted({row.task for row in rows if row.task}):
         notes.append(f"Judged as {' and '.join(tasks)}. Brackets hold 95% confidence intervals.")
     elif any(row.baseline for row in rows):
@@ -49,7 +51,8 @@ def sweep_table(rows: Sequence[Row], graded: Sequence[Grade]) -> TextTable:
         + ": a simulated chip's is estimated, and the rest is measured" * is_estimated
         + "."
     )
-    headers = ["run", "verdict", "samples", *(name.replace("_", " ") for name in figures), "compared with"]
+    headers = ["run", "verdict", "samples", *(name.replace("_", " ") for name in figures)]
+    headers += ["compared with"] * (len(baselines) > 1)
     return TextTable(headers, cells, " ".join(notes))
 
 

@@ -17,6 +17,7 @@ from tensorbus._tools.report import markup
 _BLOCKS = 36
 _MOST_LISTED = 60
 _MOST_SOURCES = 4
+_MOST_MERGED = 4
 _BLAMED = 3
 _NOTABLE_ERROR = 0.01
 
@@ -29,7 +30,13 @@ def graph_blocks(explanation: Explanation, comparison: Comparison, colours: Mapp
     sources = [
         {places[made] for v in reads(node) if (made := v.producer()) and made in places} for node in nodes
     ]
-    spans = list(_spans(ordered, sources))
+    spans: list[range] = []
+    for _, same in itertools.groupby(
+        _spans(ordered, sources), lambda s: _scope(ordered[s.start : s.stop]) or s
+    ):
+        first, *rest = same  # neighbours of one scope are one block, unless that would hide most of the graph
+        whole = range(first.start, (rest or [first])[-1].stop)
+        spans += [whole] if len(rest) < _MOST_MERGED else [first, *rest]
     numbers = {index: number for number, span in enumerate(spans, 1) for index in span}
     so_far = {name: layer.so_far for layer in comparison.layers for name in layer.nodes}
     blamed = {layer.name for layer in comparison.worst[:_BLAMED] if layer.alone > _NOTABLE_ERROR}
@@ -39,7 +46,9 @@ def graph_blocks(explanation: Explanation, comparison: Comparison, colours: Mapp
         origins = [origin for record in group.records for origin in record.origins]
         given = {numbers[source] for index in span for source in sources[index]} - {number}
         facts = [f"{group.share:.1%} of the work"]
-        facts += [f"error {so_far[o]:.1e}" for o in origins if not math.isnan(so_far.get(o, math.nan))][-1:]
+        facts += [
+            f"error so far {so_far[o]:.1e}" for o in origins if not math.isnan(so_far.get(o, math.nan))
+        ][-1:]
         if others := [str(other) for other in sorted(given - {number - 1})]:
             facts.append(f"reads {', '.join(others[:_MOST_SOURCES])}" + "…" * (len(others) > _MOST_SOURCES))
         kinds = "block" + " follows" * (number - 1 in given) + " blamed" * (not blamed.isdisjoint(origins))
@@ -100,7 +109,7 @@ def _card(
     )
     kinds = [f"{count} {kind}" if count > 1 else kind for kind, count in explanation.kinds(group).items()]
     label = markup.tags("b", [f"{number}. {group.key}"])
-    label += markup.tags("span", [", ".join(kinds[:4]) + ", …" * (len(kinds) > 4), ", ".join(facts)])
+    label += markup.tags("span", [", ".join(kinds[:4]) + "…" * (len(kinds) > 4), *facts])
     lines = [f"{r.node}: {r.op} on {r.device}" + f" ({r.reason})" * bool(r.reason) for r in group.records]
     if len(lines) > _MOST_LISTED:
         lines[_MOST_LISTED:] = [f"and {len(lines) - _MOST_LISTED:,} more"]

@@ -1,4 +1,4 @@
-"""Pieces of the page. Every function takes plain text, and escapes it."""
+"""Pieces of the page. Users' text is escaped here."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from html import escape
 
 from tensorbus._tools.figures import TextTable
 
-_LONG_CELL = 44
+_LONG_CELL = 50
 
 
 def tags(tag: str, texts: Iterable[str]) -> str:
@@ -22,6 +22,11 @@ def note(text: str) -> str:
     return f'<p class="note">{escape(text)}</p>' * bool(text)
 
 
+def panels(*contents: str) -> str:
+    """Markup side by side, as far as there is room."""
+    return '<div class="panels">' + "".join(f"<div>{content}</div>" for content in contents) + "</div>"
+
+
 def chart_place(name: str) -> str:
     return f'<div class="chart" id="{escape(name)}"></div>'
 
@@ -33,7 +38,9 @@ def table(content: TextTable) -> str:
     kept = [index for index in range(len(content.headers)) if any(line[index] for line in content.cells)]
 
     def cell(index: int, text: str) -> str:
-        kind = text if content.headers[index] == "verdict" else "long" * (len(text) > _LONG_CELL)
+        kind = (
+            text if content.headers[index] == "verdict" else "long" * (len(text) > _LONG_CELL and " " in text)
+        )
         return f'<td class="{escape(kind)}">{escape(text)}</td>'
 
     head = tags("th", (content.headers[index] for index in kept))

@@ -68,7 +68,7 @@ def write_report(
         if not row.failure:
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore")  # the verdict has them already
-                details, figures = run_section(key, row, own, WithoutNotes(reporter), len(rows) == 1)
+                details, figures = run_section(key, row, grade, own, WithoutNotes(reporter), len(rows) == 1)
             body, drawn = body + details, drawn | figures
         sections.append(f'<section id="{key}"{" hidden" * (index != shown)}>{body}</section>')
     if sum(not row.failure for row in rows) > 1:
@@ -110,12 +110,13 @@ def _verdict(rows: Sequence[Row], graded: Sequence[Grade]) -> tuple[str, list[st
     counts = {each: sum(grade.status == each for grade in graded) for each in ("fail", "warning", "pass")}
     words = {"fail": "failed", "warning": "with a warning", "pass": "passed"}
     tallied = ", ".join(f"{count} {words[each]}" for each, count in counts.items() if count)
-    findings = [
-        f"Run {number}, {row.name if row.failure or row.chips == HOST else row.chips}: {grade.reasons[0]}"
-        for wanted in (("pass",) if status == "pass" else ("fail", "warning"))
-        for number, (row, grade) in enumerate(zip(rows, graded, strict=True), 1)
-        if grade.status == wanted
-    ]
+    alike: dict[str, list[str]] = {}
+    for wanted in ("pass",) if status == "pass" else ("fail", "warning"):
+        for number, (row, grade) in enumerate(zip(rows, graded, strict=True), 1):
+            if grade.status == wanted:
+                where = "" if row.failure else f" on {row.chips}"
+                alike.setdefault(f"{where}: {grade.reasons[0]}", []).append(str(number))
+    findings = [f"Run{'s' * (len(runs) > 1)} {', '.join(runs)}{why}" for why, runs in alike.items()]
     if len(findings) > _MOST_FINDINGS:
         findings[_MOST_FINDINGS:] = [f"and {len(findings) - _MOST_FINDINGS} more, in the table"]
     return f"{status.capitalize()}: of {len(rows)} runs, {tallied}", findings
