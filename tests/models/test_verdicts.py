@@ -32,14 +32,14 @@ REVIEWS = {
 
 
 def with_a_kernel_fault(path, target):
-    """The last product but one reads its weights back to front."""
+    """The last product reads its weights back to front."""
     model = onnx.load(path)
     constants = {
         node.output[0]: node.attribute[0].t for node in model.graph.node if node.op_type == "Constant"
     }
     constants |= {tensor.name: tensor for tensor in model.graph.initializer}
     products = [n for n in model.graph.node if n.op_type in ("Conv", "MatMul") and n.input[1] in constants]
-    tensor = constants[products[-2].input[1]]
+    tensor = constants[products[-1].input[1]]
     tensor.CopyFrom(
         onnx.numpy_helper.from_array(onnx.numpy_helper.to_array(tensor)[::-1].copy(), tensor.name)
     )
