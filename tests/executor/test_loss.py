@@ -11,9 +11,10 @@ import pytest
 import tensorbus
 from tensorbus import DeviceError, DeviceLostError, DeviceTimeoutError, FallbackWarning, TensorbusWarning
 from tensorbus.plugin import NumpyTask, TaskWrapper, hookimpl
-from tensorbus.testing import Sandbox, inject_fault
-from tests.executor.drivers import Chip, ResettableChip, answer, runtime_with, times
+from tensorbus.testing import MockDevice, Sandbox, inject_fault
+from tests.executor.drivers import Chip, Queued, ResettableChip, answer, runtime_with, times
 from tests.executor.models import X, assert_layers, join_background_threads, layers
+from tests.helpers import text_model
 
 AMPLE = 60
 
@@ -197,6 +198,20 @@ def test_a_launch_that_timed_out_is_aborted(loses):
     assert answer(model) == 2
     assert chip.seen == [False, True, False]
     assert chip.log[2:] == (["release", "open"] if loses else [])
+
+
+def test_queued_work_is_aborted_when_the_request_times_out_on_another_device():
+    aborted, device = threading.Event(), Queued(["Neg"])
+    device.abort = aborted.set
+    slow = MockDevice("slow", host_memory=True)
+    source = text_model("g (float[2] x) => (float[2] a, float[2] b) { a = Neg(x)  b = Exp(x) }")
+    model = runtime_with(device, slow).compile(source, ["queued", "slow"])
+    slow.script(lambda inputs: [aborted.wait(5), {}][1])
+    with pytest.raises(DeviceTimeoutError, match="slow"):
+        model.run({"x": [1.0, 2.0]}, timeout=0.5)
+    assert aborted.is_set()
+    join_background_threads()
+    assert model.run({"x": [1.0, 2.0]})["a"].tolist() == [-1, -2]
 
 
 def test_an_abort_that_fails_is_a_warning():

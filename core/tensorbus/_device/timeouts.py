@@ -32,10 +32,12 @@ class Deadline:
 
     Attributes:
         abandoned_at: when its caller stopped waiting, on the monotonic clock.
+        unfinished: the device of each of its launches that has returned before its work ended.
     """
 
     def __init__(self, seconds: float, first: SharedDevice) -> None:
         self.abandoned_at: float | None = None
+        self.unfinished: dict[object, SharedDevice] = {}
         self._seconds = seconds
         self._due = time.monotonic() + seconds
         self._is_paused = False
@@ -98,13 +100,19 @@ class Deadline:
             self.abandoned_at = time.monotonic()
             for call in self._inside:
                 call.device.stuck_since[self._thread] = self.abandoned_at
-            is_abortable = any(map(_is_abortable, self._inside))
+            is_abortable = bool(self._abortable())
         if is_abortable:
             _wait(_start(self._abort, "tensorbus-abort"), GRACE_SECONDS)  # an abort may hang too
 
+    def _abortable(self) -> list[SharedDevice]:
+        """Queued work counts wherever the request is now: it must be waited for, and may never end."""
+        launching = [call.device for call in self._inside if call.kind in _ABORTABLE]
+        working = dict.fromkeys((*launching, *self.unfinished.copy().values()))
+        return [device for device in working if device.aborts]
+
     def _abort(self) -> None:
         with self._leaving:
-            for device in dict.fromkeys(call.device for call in self._inside if _is_abortable(call)):
+            for device in self._abortable():
                 try:
                     device.abort()
                 except Exception as error:
@@ -183,7 +191,3 @@ def _start(work: Callable[[], None], name: str) -> threading.Lock:
 
 def _wait(running: threading.Lock, seconds: float) -> bool:
     return running.acquire(True, min(seconds, threading.TIMEOUT_MAX))
-
-
-def _is_abortable(call: DeviceCall) -> bool:
-    return call.kind in _ABORTABLE and call.device.aborts

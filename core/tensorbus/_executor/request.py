@@ -121,6 +121,8 @@ class RequestContext(Launch):
             work = _UnfinishedLaunch(self._target, self._in_use)
             self.unfinished.append(work)
             self._target.session.unfinished[work] = wait
+            if self.deadline is not None:
+                self.deadline.unfinished[work] = self._target.session.shared
 
     def allocate(self, dtype: DType, shape: tuple[int, ...]) -> Any:
         if self._heap is None:
@@ -269,3 +271,5 @@ class RequestContext(Launch):
         finally:
             if work not in session.unfinished:  # it still is after Ctrl-C
                 self.unfinished.popleft()
+                if self.deadline is not None:
+                    self.deadline.unfinished.pop(work, None)
