@@ -234,6 +234,25 @@ def test_a_refused_part_sends_its_whole_node_on(names_it, static_shapes):
         load(HEAD, Fussy(f"{BASICS} Cos", names_it=names_it))
 
 
+@pytest.mark.parametrize("static_shapes", [True, False])
+def test_a_node_that_is_refused_after_its_claim_comes_back_as_parts(static_shapes):
+    class Regretful(Few):
+        def compile(self, subgraph, session):
+            if found := [node for node in subgraph.nodes if node.op_type in self.regrets]:
+                raise Refusal("no room", found)
+            return super().compile(subgraph, session)
+
+    def placed(fate, *regrets):
+        device = Regretful(f"{BASICS} Gemm", regrets=regrets, static_shapes=static_shapes)
+        with pytest.warns(FallbackWarning) as caught:
+            model = load(HEAD, device, "cpu", shapes={"x": [3, 4]})
+        assert [str(each.message) for each in caught] == [f"few: no room; 'dense' will run {fate}"]
+        return checked(model)
+
+    assert placed("as parts", "Gemm") == SPLIT
+    assert placed("elsewhere", "Gemm", "MatMul") == SPLIT | {"dense": {"cpu"}}
+
+
 def test_a_shape_that_is_refused_at_bind_runs_whole_elsewhere():
     def refuse(shapes):
         return "too long" if any(shape[0] > 3 for shape in shapes.values()) else None

@@ -131,8 +131,14 @@ class ProgramBuilder:
         named = [claim for claim in claims if any(node.name in refusal.node_names for node in claim.nodes)]
         refused = placement.to_blame([node for claim in named or claims for node in claim.nodes])
         piece = placement.spliced.unsplit(call.binder.nodes, call.binder.roots, call.outputs)
-        program = self.build(piece, placement.barring(refused, call.session.device_name, str(refusal)))
-        call.session.warn(f"{refusal}; {name_list(origins_of(refused))} will run elsewhere", FallbackWarning)
+        device = call.session.device_name
+        program = self.build(piece, placement.barring(refused, device, str(refusal), refusal.node_names))
+        here = [record for stage in program.records() if stage.device == device for record in stage.nodes]
+        split = {origin for record in here if record.part_of for origin in record.origins}
+        moved = [origin for origin in origins_of(refused) if origin not in split]
+        fate = "elsewhere" if moved else "as parts"
+        names = name_list(moved or origins_of(refused))
+        call.session.warn(f"{refusal}; {names} will run {fate}", FallbackWarning)
         return program
 
 

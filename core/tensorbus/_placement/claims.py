@@ -10,7 +10,7 @@ import onnx_ir as ir
 from tensorbus._contract import Offer, Session
 from tensorbus._graph import Claim, describe, info, op_name
 from tensorbus._placement.flow import Flow, Role
-from tensorbus._placement.records import Reasons
+from tensorbus._placement.records import Reasons, RefusedWhole
 from tensorbus._placement.splice import Spliced
 from tensorbus.errors import PlacementError, PluginError, name_list
 
@@ -53,7 +53,8 @@ class Assignment:
         spliced, name = self.spliced, candidate.name
         withheld = {}
         for node in self.free if barred or spliced.splits else ():
-            if reason := barred.get(spliced.source_of(node), {}).get(name):
+            reason = barred.get(spliced.source_of(node), {}).get(name)
+            if reason and not (isinstance(reason, RefusedWhole) and spliced.home(node)):
                 withheld[node] = reason
             elif spliced.home(node) not in (None, name):
                 withheld[node] = "it is a part for another device"
@@ -64,7 +65,7 @@ class Assignment:
         self.free = [node for node in self.free if node not in taken]
         for node in self.free:
             self.reasons[node][name] = offer.reasons.get(node) or f"does not take {op_name(node)}"
-        return list(offer.nodes)
+        return [node for node in self.free if node in offer or isinstance(withheld.get(node), RefusedWhole)]
 
     def incomplete_splits(self) -> set[ir.Node]:
         """The split nodes whose results do not come from known parts that are all taken."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Container, Iterable, Sequence
 from dataclasses import dataclass
 
 import onnx_ir as ir
@@ -13,7 +13,7 @@ from tensorbus._placement.assign import Assigner
 from tensorbus._placement.claims import Candidate
 from tensorbus._placement.flow import Flow, Role
 from tensorbus._placement.parts import Splitter
-from tensorbus._placement.records import Reasons
+from tensorbus._placement.records import Reasons, RefusedWhole
 from tensorbus._placement.schedule import Stage, Unschedulable, schedule
 from tensorbus._placement.splice import Spliced
 from tensorbus.errors import PlacementError
@@ -44,9 +44,18 @@ class Placement:
         """The nodes to take from a device that refuses these: the parts among them go first."""
         return _parts_first(self.spliced, nodes)
 
-    def barring(self, nodes: Iterable[ir.Node], device: str, reason: str) -> Reasons:
-        """`barred`, and these nodes from the device. A part stands for its whole node."""
-        return _bar(self.barred, [(self.spliced.source_of(node), device, reason) for node in nodes])
+    def barring(
+        self, nodes: Iterable[ir.Node], device: str, reason: str, named: Container[str | None]
+    ) -> Reasons:
+        """`barred`, and these nodes from the device. A part stands for its whole node.
+
+        A whole node that the device has `named` may still come to it as parts.
+        """
+        spliced, more = self.spliced, []
+        for node in nodes:
+            may_split = node.name in named and not spliced.home(node)
+            more.append((spliced.source_of(node), device, RefusedWhole(reason) if may_split else reason))
+        return _bar(self.barred, more)
 
 
 def place(

@@ -12,6 +12,10 @@ Reasons: TypeAlias = Mapping[ir.Node, Mapping[str, str]]
 """For a node, why each of some devices does not run it."""
 
 
+class RefusedWhole(str):
+    """A reason that bars a node from a device, but not the node's parts."""
+
+
 @dataclass(frozen=True)
 class PlacementRecord:
     """One placed node.
