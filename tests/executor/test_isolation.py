@@ -18,9 +18,11 @@ from click.testing import CliRunner
 import tensorbus
 from tensorbus import DeviceError, DeviceLostError, DeviceTimeoutError, FallbackWarning
 from tensorbus._cli import main
+from tensorbus._device.isolation import mirror
 from tensorbus._device.isolation.channel import Codec
 from tensorbus.plugin import NumpyDevice, NumpyTask, Operator, TensorInfo, hookimpl
 from tensorbus.testing import inject_fault
+from tests.cpu.test_decoding import CACHE, check_step, decoder, step
 from tests.executor.drivers import (
     CRASH,
     EXIT,
@@ -103,6 +105,44 @@ def test_ctrl_c_ends_a_hang(runtime):
     finally:
         signal.signal(signal.SIGINT, earlier)
     assert has_ended(pid) and answer(model) == 2
+
+
+def test_ctrl_c_while_a_graph_is_being_sent_leaves_a_model_that_runs(runtime, mocker):
+    model = runtime.compile(times(2), **APART)
+    with pytest.raises(DeviceLostError):
+        answer(model, EXIT)
+    interrupting = mocker.patch.object(mirror, "_description", side_effect=KeyboardInterrupt)
+    with pytest.raises(KeyboardInterrupt):
+        answer(model)
+    mocker.stop(interrupting)
+    assert answer(model) == 2
+
+
+def test_fused_operators_and_a_growing_cache_cross_over():
+    source = decoder()
+    with tensorbus.load(source, state=CACHE, isolate=["cpu"]) as model:
+        assert "tensorbus.CausalAttention" in {record.op for record in model.placement}
+        for count, total in [(70, 70), (1, 71), (2, 73)]:
+            check_step(model, source, step(count, total), model.state)
+
+
+def test_the_hosts_options_cross_over():
+    class Borrowing(NumpyDevice):
+        name, kernels = "borrowing", {"DeformConv": None}
+
+        def compile(self, subgraph, session):
+            session.host.compile(subgraph)
+            return super().compile(subgraph, session)
+
+    source = text_model(
+        "g (float[1, 1, 1, 1] x, float[1, 2, 1, 1] at) => (float[1, 1, 1, 1] y) { y = DeformConv(x, x, at) }"
+    )
+    source.opset_import[0].version = 19
+    with (
+        runtime_with(Borrowing()) as own,
+        pytest.raises(tensorbus.TensorbusError, match="`reference` is off"),
+    ):
+        own.compile(source, "borrowing", {"cpu": {"reference": False}}, isolate=["borrowing"])
 
 
 def test_a_crash_can_fall_back(runtime):

@@ -24,7 +24,11 @@ from tensorbus.errors import InvalidParameterError
 
 
 class HostService(Host):
-    """Opens the host device, with a session of its own, when a device first asks for it."""
+    """Opens the host device, with a session of its own, when a device first asks for it.
+
+    Attributes:
+        device: gives the host device and the model's options for it.
+    """
 
     def __init__(
         self,
@@ -34,7 +38,7 @@ class HostService(Host):
     ) -> None:
         self._splitter = splitter
         self._context = context
-        self._host_device = host_device
+        self.device = host_device
         self._hybrid: HybridModel | None = None
         self._ranges: dict[Calibration, Mapping[str, tuple[float, float]]] = {}
         self._histograms: dict[int, Ranges] = {}
@@ -82,7 +86,7 @@ class HostService(Host):
     def _new_hybrid(self, *wrappers: Callable[..., Task]) -> HybridModel:
         """Plugins' wrappers do not see this work: to them it is part of the device that asked for it."""
         context = dataclasses.replace(self._context, wrappers=lambda: [("host", wrap) for wrap in wrappers])
-        return HybridModel([DeviceSession(*self._host_device(), context, self, Garbage())])
+        return HybridModel([DeviceSession(*self.device(), context, self, Garbage())])
 
     def _opened(self) -> HybridModel:
         with self._lock:

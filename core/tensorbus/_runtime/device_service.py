@@ -12,13 +12,14 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from tensorbus._contract import Buffer, Calibration, Offer, Step
-from tensorbus._device import DeviceSession, Garbage, HeldTask, ModelContext
+from tensorbus._contract import Buffer, Calibration, GrowingArray, Offer, Step
+from tensorbus._device import DeviceSession, Garbage, HeldTask, ModelContext, SharedDevice
 from tensorbus._device.isolation import DeviceCopy, MirrorReader, Parent
 from tensorbus._executor import BoundShapes, HeldPlan, LaunchTarget, RequestContext, bind_plan
 from tensorbus._graph import Subgraph, origins_of
 from tensorbus._model import HostService
 from tensorbus._observers import DumpOptions
+from tensorbus._ops import with_fused
 from tensorbus._plugin_kit import PLAN_FIELDS
 from tensorbus._runtime.runtime import Runtime, environment_of
 from tensorbus.errors import DeviceError, TensorbusWarning
@@ -47,12 +48,13 @@ class DeviceService:
         self._shared = self._environment.shared(registry.device(label))
         gc.freeze()
 
-    def open(self, number: int, model: Any, options: Any, custom: bytes) -> Any:
+    def open(self, number: int, model: Any, options: Any, custom: bytes, is_fused: bool) -> Any:
         name, graph, ties, variables = model
         registry = self._environment.registry
-        operators = {**registry.operators, **pickle.loads(custom)}
+        standard = with_fused(registry.operators) if is_fused else registry.operators
+        operators = {**standard, **pickle.loads(custom)}
         context = ModelContext(name, graph, registry, operators, variables, {"dump": None}, ties, tuple)
-        host = _WorkerHost(context, functools.partial(self._environment.host, {}), self._parent)
+        host = _WorkerHost(context, self._host_device, self._parent)
         session = _ReportingSession(self._shared, options, context, host, Garbage())
         session.parent = self._parent
         try:
@@ -77,6 +79,9 @@ class DeviceService:
         for number in list(self._models):
             self.release(number)
         self._runtime.close()
+
+    def _host_device(self) -> tuple[SharedDevice, Any]:
+        return self._environment.host({})[0], self._parent.ask("host_options")
 
     def __getattr__(self, name: str) -> Callable[..., Any]:
         def of_model(number: int, *arguments: object) -> Any:
@@ -113,6 +118,7 @@ class _HostedModel:
         sources = [(index, False) for index in range(len(subgraph.inputs))]
         target = LaunchTarget(session, session.heap, origins_of(subgraph.nodes), sources)
         fields = {name: getattr(held.plan, name) for name in PLAN_FIELDS}
+        fields["growing_inputs"] = ()  # spare room does not travel between processes
         self._plans[number] = (held, target, {id(step): index for index, step in enumerate(fields["steps"])})
         return fields
 
@@ -128,6 +134,7 @@ class _HostedModel:
             outputs = context.fetch_results(_checked(context.launch(target, held.plan, inputs, held)))
         finally:
             context.finish(())
+        outputs = [np.asarray(each) if type(each) is GrowingArray else each for each in outputs]
         events = [(method, positions.get(id(step), step), *rest) for method, step, *rest in context.events]
         pairs = zip(shared.items(), variables, strict=True)
         return outputs, events, {name: array for (name, array), before in pairs if array.tobytes() != before}

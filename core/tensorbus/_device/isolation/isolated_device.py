@@ -64,7 +64,8 @@ class IsolatedDevice(Device):
         session.number = next(self._numbers)
         model = (context.name, context.graph, context.ties, dict(context.variables))
         custom = pickled(operators, "a custom operator")
-        limits = self.call(session, "open", model, session.options, custom)
+        is_fused = not context.operators.keys() <= self._registry.operators.keys()
+        limits = self.call(session, "open", model, session.options, custom, is_fused)
         if limits is not None:  # placement and reports ask a session about its memory
             session.memory = memory = SimulatedMemory()
             memory.capacity, memory.alignment, memory.largest_allocation = limits
@@ -83,6 +84,9 @@ class IsolatedDevice(Device):
         fields = self.call(session, "bind", task, number, infos, _dump_of(session))
         binding.on_close(functools.partial(self.give_back, session, "drop", number))
         return _RemotePlan(self, session, number, fields)
+
+    def takes_fused(self, options: Any) -> bool:
+        return self.original.takes_fused(options)
 
     def tolerance(self, options: Any) -> Any:
         return self.original.tolerance(options)
@@ -205,6 +209,11 @@ class _Listener:
     def offer(self, member: str, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
         found = getattr(self._offer, member)
         return found(*arguments, **keywords) if callable(found) else found
+
+    def host_options(self) -> object:
+        assert self._session is not None
+        host: Any = self._session.host
+        return host.device()[1]
 
     def calibrate(self, calibration: Calibration) -> int:
         """Ranges are measured here, where the parts that are on offer are known."""

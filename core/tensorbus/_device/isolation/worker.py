@@ -89,10 +89,14 @@ class Worker:
         """
         if self.is_busy and not self._was_stopped:
             raise InvalidParameterError("this process is in a call to its worker already")
-        message = self._codec.encode((method, arguments))
-        self._seconds, self._give_up, self._heard_at = seconds, give_up, time.monotonic()
         try:
-            self.is_busy = True
+            self.is_busy = True  # from here on, since the codec takes what it has encoded as sent
+            try:
+                message = self._codec.encode((method, arguments))
+            except Exception:
+                self.is_busy = False
+                raise
+            self._seconds, self._give_up, self._heard_at = seconds, give_up, time.monotonic()
             self._channel.send(message)
             kind, result = self._converse(listener)
             self.is_busy = False
