@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import tensorbus
-from tensorbus_cpu._jit import library, target
+from tensorbus_cpu._jit import entry, library, target
 from tests.cpu.graphs import GRAPHS
 from tests.helpers import onnxruntime_outputs
 
@@ -58,3 +58,13 @@ def test_kernels_compile_for_other_processors(foreign, machine, monkeypatch):
     for routine in routines:
         code = library.compile_routine(routine, foreign)
         assert (code[:4], code[18]) == (b"\x7fELF", machine)
+
+
+@pytest.mark.parametrize(
+    ("name", "wrong"), [("_ARRAY_DATA", 0), ("_ARRAY_DATA", 1 << 30), ("_IMPORTS", ("PyGone",))]
+)
+def test_ctypes_takes_over_where_python_or_numpy_is_not_as_assumed(name, wrong, monkeypatch, shared_calls):
+    assert entry._assumptions_hold()
+    monkeypatch.setattr(entry, name, wrong)
+    assert not entry._assumptions_hold()
+    check(GRAPHS["attention"], threads=2)

@@ -113,3 +113,21 @@ def test_a_condition_must_be_one_element():
     model = tensorbus.load(text_model(IF.replace("bool c", "bool[K] c"), **CONSTANTS))
     with pytest.raises(tensorbus.ExecutionError, match=r"one element as its condition, not \[2\]"):
         model.run({"x": normal(1, 4), "c": [True, False], "n": 0})
+
+
+@pytest.mark.parametrize(
+    ("row", "declared", "shape"),
+    [
+        ("Neg(v)", "float[3]", (0, 3)),
+        ("Neg(x)", "float[k]", (0, 3)),
+        ("Concat<axis = 0>(v, x)", "float[6]", (0, 6)),
+    ],
+)
+def test_a_loop_of_no_trips_gives_the_width_that_a_trip_would(row, declared, shape):
+    model = text_model(f"""g (float[W] x, int64 n) => (float[W] last, float[T, K] all) {{
+        last, all = Loop(n, , x) <body = b (int64 i, bool c, float[W] v)
+                => (bool d, float[W] w, {declared} row) {{
+            d = Identity(c)  w = Add(v, v)  row = {row} }}> }}""")
+    loaded, x = tensorbus.load(model), np.ones(3, np.float32)
+    assert loaded.run({"x": x, "n": 0})["all"].shape == shape
+    assert loaded.run({"x": x, "n": 2})["all"].shape == (2, *shape[1:])

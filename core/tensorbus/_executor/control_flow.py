@@ -12,7 +12,7 @@ import onnx_ir as ir
 from tensorbus._device import check_timeout
 from tensorbus._executor.program import Instruction, Program
 from tensorbus._executor.request import RequestContext
-from tensorbus._graph import Array, attributes, captured, describe, format_shape, info
+from tensorbus._graph import Array, Dim, attributes, captured, describe, format_shape, info
 from tensorbus._placement import StageRecord
 from tensorbus.errors import ExecutionError, ModelError
 
@@ -44,17 +44,31 @@ class _Control(Instruction):
             raise ExecutionError(f"{describe(self._node)} needs one element as its {role}, not {shape}")
         return array.item()
 
-    def _stack(self, rows: list[Array], body_output: ir.Value, axis: int = 0) -> Array:
+    def _stack(
+        self, rows: list[Array], body_output: ir.Value, tensors: Sequence[Any], axis: int = 0
+    ) -> Array:
         try:
-            if rows:
-                return np.stack(rows, axis)
-            found = info(body_output)
-            shape = [dim if isinstance(dim, int) else 0 for dim in found.shape or ()]
-            return np.moveaxis(np.empty([0, *shape], found.dtype or np.float32), 0, axis)
+            return np.stack(rows, axis) if rows else np.moveaxis(self._no_rows(body_output, tensors), 0, axis)
         except ValueError as error:
             raise ExecutionError(
                 f"{describe(self._node)} cannot stack {body_output.name!r}: {error}"
             ) from None
+
+    def _no_rows(self, body_output: ir.Value, tensors: Sequence[Any]) -> Array:
+        """A dimension is that of the node's input that has it too, or else as the file declares it, or 0."""
+        sizes: dict[Dim, int] = {}
+        for value, tensor in zip(self.inputs, tensors, strict=True):
+            if value is not None:
+                sizes.update(zip(info(value).shape or (), getattr(tensor, "shape", ()), strict=False))
+        found, declared = (
+            info(body_output),
+            [dim if isinstance(dim, int) else 0 for dim in body_output.shape or ()],
+        )
+        if found.shape is not None and len(found.shape) != len(declared):
+            declared = [0] * len(found.shape)
+        dims = zip(declared if found.shape is None else found.shape, declared, strict=True)
+        shape = [dim if isinstance(dim, int) else sizes.get(dim, stated) for dim, stated in dims]
+        return np.empty([0, *shape], found.dtype or np.float32)
 
 
 class If(_Control):
@@ -88,7 +102,7 @@ class Loop(_Control):
             carried = results[: len(carried)]
             for row, result in zip(rows, results[len(carried) :], strict=True):
                 row.append(context.read(result))
-        return [*carried, *map(self._stack, rows, scanned)][: len(self.outputs)]
+        return [*carried, *map(self._stack, rows, scanned, itertools.repeat(tensors))][: len(self.outputs)]
 
     def _like_input(self, index: int, value: int, dtype: type) -> Array:
         """Exporters declare the trip number and the condition as scalars or as [1]."""
@@ -125,6 +139,7 @@ class Scan(_Control):
             self._stack(
                 row[::-1] if self._setting("scan_output_directions", index) else row,
                 scanned[index],
+                tensors,
                 self._setting("scan_output_axes", index),
             )
             for index, row in enumerate(rows)

@@ -193,6 +193,7 @@ class HybridModel:
             disarm_for(session.shared, session.context)
             self.sessions.pop()
         self._contexts = ()
+        self._builder, self._barred = ProgramBuilder(), {}  # both lead to the weights
         self.garbage.clear()
 
     def _forget_other_threads(self) -> None:

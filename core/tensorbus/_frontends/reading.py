@@ -15,6 +15,7 @@ from tensorbus._frontends import hub
 from tensorbus._frontends.onnx import OnnxFrontEnd, from_ir, from_proto
 from tensorbus._frontends.openvino import OpenVinoFrontEnd
 from tensorbus._graph import Array, ModelGraph, collector_paused
+from tensorbus._graph.mapped import MAPPINGS, recording_mappings
 from tensorbus.errors import InvalidParameterError, ModelError, TensorbusError
 
 FileLike: TypeAlias = str | os.PathLike[str] | bytes
@@ -60,7 +61,15 @@ def read_model(
             "expected a model as a path, an hf:// address, bytes, an onnx.ModelProto or a graph, "
             f"but got {type(model).__name__}"
         )
-    source = dataclasses.replace(open_source(model, weights, mmap=mmap), key=key)
+    with recording_mappings() as mappings:
+        graph = _read_source(
+            dataclasses.replace(open_source(model, weights, mmap=mmap), key=key), front_ends, format
+        )
+    graph.model.meta[MAPPINGS] = mappings
+    return graph
+
+
+def _read_source(source: ModelSource, front_ends: Iterable[FrontEnd], format: str | None) -> ModelGraph:
     front_end = find_front_end(source, front_ends) if format is None else _named(format, front_ends)
     try:
         with collector_paused():

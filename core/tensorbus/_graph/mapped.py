@@ -2,20 +2,41 @@
 
 from __future__ import annotations
 
+import contextlib
 import mmap
 import os
+import weakref
+from collections.abc import Iterator
+from contextvars import ContextVar
 from pathlib import Path
 
 import numpy as np
 
 from tensorbus._graph.info import Array
 
+MAPPINGS = "tensorbus.mappings"
+"""The key, in the `meta` of a model that was read, of weak references to its files' mappings."""
+
+_made: ContextVar[list[weakref.ref[mmap.mmap]]] = ContextVar("mappings")
+
+
+@contextlib.contextmanager
+def recording_mappings() -> Iterator[list[weakref.ref[mmap.mmap]]]:
+    """Gives a list that collects the mappings that this thread makes meanwhile."""
+    token = _made.set([])
+    try:
+        yield _made.get()
+    finally:
+        _made.reset(token)
+
 
 def file_bytes(path: Path, *, mapped: bool) -> Array:
     """A file's contents as read-only bytes, mapped or read. Weights are views of this array."""
     with path.open("rb") as file:
         if mapped and os.fstat(file.fileno()).st_size:
-            return np.frombuffer(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ), np.uint8)
+            mapping = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+            _made.get([]).append(weakref.ref(mapping))
+            return np.frombuffer(mapping, np.uint8)
         return np.frombuffer(file.read(), np.uint8)
 
 

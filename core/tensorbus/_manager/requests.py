@@ -13,7 +13,7 @@ from typing import Any, cast
 
 from tensorbus._graph import Array
 from tensorbus._locks import fork_safe_lock
-from tensorbus._model import Model, State
+from tensorbus._model import Model, State, given_specs
 from tensorbus._tensors import in_order
 from tensorbus.errors import InvalidParameterError, QueueFullError
 
@@ -63,8 +63,9 @@ class RequestQueue:
             self._start_empty()
         model = self._model
         # The caller may reuse its buffers as soon as this returns.
-        tensors = copy.deepcopy(in_order(model.inputs, inputs))
-        snapshot = {spec.name: tensor for spec, tensor in zip(model.inputs, tensors, strict=True)}
+        specs = given_specs(model, inputs)
+        tensors = copy.deepcopy(in_order(specs, inputs))
+        snapshot = {spec.name: tensor for spec, tensor in zip(specs, tensors, strict=True)}
         with self._changed:
             self._changed.wait_for(
                 lambda: self._waiting < self._size or not self._open, 0 if on_worker_thread() else wait

@@ -4,7 +4,7 @@ from tensorbus._model.compiling import LoadOptions, compile_model
 from tensorbus._model.environment import Environment
 from tensorbus._model.host import HostService
 from tensorbus._model.loaded_model import LoadedModel
-from tensorbus._model.model import Model, close_with, loaded_model
+from tensorbus._model.model import Model, close_with, given_specs, loaded_model
 from tensorbus._model.state import State
 from tensorbus._model.usage import MemoryUse
 
@@ -18,5 +18,6 @@ __all__ = [
     "State",
     "close_with",
     "compile_model",
+    "given_specs",
     "loaded_model",
 ]

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import copy
+import dataclasses
 import functools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -13,7 +15,9 @@ import numpy as np
 from tensorbus._device import ArmedFault, Fault, Garbage, ModelContext, arm_model, close_safely
 from tensorbus._device.isolation import new_session
 from tensorbus._executor import HybridModel
-from tensorbus._graph import ModelGraph, collector_paused
+from tensorbus._graph import Array, ModelGraph, collector_paused
+from tensorbus._graph.mapped import MAPPINGS
+from tensorbus._model.defaults import Defaults
 from tensorbus._model.environment import Environment, Options
 from tensorbus._model.fragments import warn_if_fragmented
 from tensorbus._model.host import HostService
@@ -26,6 +30,8 @@ from tensorbus._placement import Flow, Pin, Splitter, pinned
 from tensorbus._registry import HOST
 from tensorbus._schema import mismatch, normal_key
 from tensorbus._simplify import simplify
+from tensorbus._simplify.inputs import inputs_with_defaults
+from tensorbus._tensors import TensorSpec
 from tensorbus.errors import FallbackWarning, ModelError
 
 
@@ -69,7 +75,10 @@ def compile_model(
     shapes: Mapping[str, Sequence[int]] | None,
     constants: Mapping[str, Any] | None,
     settings: LoadOptions,
+    opened: frozenset[str] = frozenset(),
+    shared_variables: Mapping[str, Array] | None = None,
 ) -> Model:
+    """The last two arguments are for a variant, which takes inputs in place of their defaults."""
     for name, given in (("options", options), ("shapes", shapes), ("constants", constants)):
         if given is not None and not isinstance(given, Mapping):
             raise mismatch((name,), "a mapping by name", given)
@@ -81,7 +90,7 @@ def compile_model(
     if all(shared.device.takes_fused(parsed) for shared, parsed in chosen):
         operators = with_fused(operators)
     with collector_paused():
-        simple = simplify(graph, operators, shapes=shapes or {}, constants=constants or {})
+        simple = simplify(graph, operators, shapes=shapes or {}, constants=constants or {}, opened=opened)
     tied = variables(simple, graph.states, settings.state)
     state_inputs, state_outputs = [each.input for each in tied], [each.output for each in tied]
     flow = Flow(
@@ -95,7 +104,7 @@ def compile_model(
         graph=simple,
         registry=environment.registry,
         operators=operators,
-        variables={GLOBAL_STEP: np.zeros(1, np.int64)},
+        variables=shared_variables or {GLOBAL_STEP: np.zeros(1, np.int64)},
         settings=(observed := observers_for(graph.name, simple, settings.dump, settings.profile)),
         ties=[(each.input, each.output, each.initial) for each in tied],
         wrappers=functools.partial(environment.registry.implementations, "tensorbus_wrap_task"),
@@ -106,12 +115,24 @@ def compile_model(
     sessions = [new_session(device, parsed, context, host, garbage) for device, parsed in chosen]
     hybrid = HybridModel(sessions, min_nodes=settings.min_subgraph_nodes, barred=barred, splitter=splitter)
     loaded = LoadedModel(context, hybrid, host, observed)
+    if not opened:
+        loaded.mappings = graph.model.meta.get(MAPPINGS, ())
+        defaulted = [each for each in inputs_with_defaults(graph.model) if each.name not in (constants or ())]
+        if defaulted:
+            unobserved = dataclasses.replace(settings, dump=None, profile=None)  # a variant uses this model's
+            asked = copy.copy(devices), copy.copy(options), copy.copy(shapes), copy.deepcopy(constants)
+            variant = functools.partial(
+                compile_model, environment, graph, *asked, unobserved, shared_variables=context.variables
+            )
+            loaded.defaults = Defaults(list(map(TensorSpec.of, defaulted)), variant)
     try:
         environment.add(loaded)
         for index, fault in enumerate(settings.faults):
             arm_model(ArmedFault(fault), sessions, ("faults", index, "device"))
         loaded.load(flow, fallback=settings.on_device_error == "fallback")
-        model = Model(loaded, tied, settings.timeout, graph.model.metadata_props)
+        model = Model(
+            loaded, [each.detached() for each in tied], settings.timeout, graph.model.metadata_props
+        )
         _warn_if_unused(model, hybrid)
         warn_if_fragmented(model.stages, hybrid.sessions, settings.min_subgraph_nodes)
         for adopt in environment.on_compiled:

@@ -66,6 +66,10 @@ class HostService(Host):
     def close(self) -> None:
         if self._hybrid is not None:
             self._hybrid.close_now()
+        # Each of these leads to the weights, and a closed model must not keep its files mapped.
+        self._context = dataclasses.replace(self._context, graph=ir.Graph((), (), nodes=()), ties=[])
+        self._splitter = None
+        self._ranges, self._histograms = {}, {}
 
     def _measured(self, calibration: Calibration) -> Mapping[str, tuple[float, float]]:
         calibrate = functools.partial(self._calibrate, calibration)

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import gc
+import weakref
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import onnx_ir as ir
@@ -10,6 +12,7 @@ import onnx_ir as ir
 from tensorbus._contract import Device
 from tensorbus._device import ModelContext, SharedDevice
 from tensorbus._executor import HybridModel, Recovery
+from tensorbus._model.defaults import Defaults
 from tensorbus._model.host import HostService
 from tensorbus._observers import Dump, DumpOptions, Profile
 from tensorbus._placement import Flow, StageRecord
@@ -22,6 +25,8 @@ class LoadedModel:
         graph: the simplified graph, until the model is closed.
         recovery: runs the requests, once `load` has succeeded.
         profiles: those that time its requests now.
+        defaults: the inputs that a run may leave out, with the `Model`s that take them.
+        mappings: of the files that it was read from.
         on_closed: called once it has given everything back.
     """
 
@@ -35,6 +40,8 @@ class LoadedModel:
         self.variables = context.variables
         self.hybrid = hybrid
         self.is_loaded = False
+        self.defaults: Defaults[Any] | None = None
+        self.mappings: Sequence[weakref.ref[Any]] = ()
         self.on_closed: Callable[[LoadedModel], object] = lambda _: None
         self._host = host
         self._observers = observers
@@ -64,6 +71,10 @@ class LoadedModel:
         """The profile of a tool or of the runtime, beside the model's own."""
         self._observe("shared_profile", profile)
 
+    def observe_like(self, other: LoadedModel) -> None:
+        for name, observer in other._observers.items():
+            self._observe(name, observer)
+
     def border_devices(self) -> dict[str | None, Device]:
         """For each tensor at the border of a subgraph, the first device that touches it."""
         return {
@@ -85,12 +96,18 @@ class LoadedModel:
     def close_now(self) -> None:
         self.hybrid.close_now()
         self._host.close()
+        for variant in self.defaults.variants() if self.defaults else ():
+            variant.close()
+        self.defaults = None
         if self.is_loaded:
             if self._final_stages is None:
                 self._final_stages = self.stages
             self.recovery.release()
         self.graph = ir.Graph((), (), nodes=())
         self.on_closed(self)
+        if any(mapping() is not None for mapping in self.mappings):
+            gc.collect()  # graphs are full of cycles, and Windows locks a file while it is mapped
+        self.mappings = ()
 
     def _observe(self, name: str, observer: Dump | Profile | None) -> None:
         if observer != self._observers[name]:

@@ -6,14 +6,14 @@ import contextlib
 import functools
 import numbers
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NoReturn, Self
 
 import numpy as np
 
 from tensorbus._contract import MemoryRegion
-from tensorbus._device import Closable, close_safely, close_when_dropped, keep_open
+from tensorbus._device import Closable, close_safely, close_when_dropped, keep_open, to_host
 from tensorbus._graph import Array
 from tensorbus._model.loaded_model import LoadedModel
 from tensorbus._model.state import State, Variable
@@ -36,6 +36,7 @@ class Model:
         name: the stem of its file.
         inputs, outputs: in the model's order, without those that are tied as state.
         metadata: the keys and values that its file carries, such as class names or a vocabulary.
+        defaulted_inputs: those that have a default in the file, which a run may replace.
         state: the state that `run` uses unless it is given another.
         variables: one-element arrays that its devices share. `ge_global_step` counts finished runs.
     """
@@ -54,6 +55,7 @@ class Model:
         inputs = [value for value in program.inputs if value is not None]
         self.inputs = [TensorSpec.of(value) for value in inputs[: len(inputs) - len(tied)]]
         self.outputs = [TensorSpec.of(value) for value in program.outputs[: len(program.outputs) - len(tied)]]
+        self.defaulted_inputs = list(loaded.defaults.specs) if loaded.defaults else []
         self._loaded = loaded
         self._closable: Closable = loaded
         self._execute = loaded.recovery.execute
@@ -78,9 +80,18 @@ class Model:
 
         After `timeout` seconds, or else those given at load, it raises `DeviceTimeoutError`.
         """
-        tensors = self._as_given(inputs) or in_order(self.inputs, inputs)
-        if self._tied or self._loaded.profiles or state is not None or timeout is not None:
-            results = self._run_in_full(tensors, self._own(state), timeout)
+        model, tensors = self, self._as_given(inputs)
+        if not tensors:
+            model = self._variant_for(inputs)
+            tensors = in_order(model.inputs, inputs)
+        if (
+            self._tied
+            or self._loaded.profiles
+            or state is not None
+            or timeout is not None
+            or model is not self
+        ):
+            results = model._run_in_full(tensors, self._own(state), timeout)
         else:
             results = self._execute(tensors, 0, self._timeout)
         self._step[0] += 1
@@ -161,7 +172,18 @@ class Model:
             for profile in self._loaded.profiles:
                 requests.enter_context(profile.request(self.name))
             execute = functools.partial(self._execute, timeout=timeout)
+            if self._tied and state._variables is not self._tied:
+                execute = functools.partial(_through_the_host, execute)
             return state._advance(self.inputs, tensors, execute) if self._tied else execute(tensors)
+
+    def _variant_for(self, inputs: object) -> Model:
+        if self.defaulted_inputs and self.closed:
+            raise InvalidParameterError(f"model {self.name!r} is closed")
+        defaults = self._loaded.defaults
+        variant: Model | None = defaults.variant_for(inputs) if defaults else None
+        if variant is not None:
+            variant._loaded.observe_like(self._loaded)
+        return variant or self
 
     def _as_given(self, inputs: Any) -> list[Any] | None:
         """The inputs in order, if they are arrays that need no conversion. Small models notice this."""
@@ -191,6 +213,17 @@ class Model:
         if not isinstance(state, State) or state._variables is not self._tied:
             raise InvalidParameterError(f"expected a state from new_state() of model {self.name!r}")
         return state
+
+
+def _through_the_host(execute: Callable[..., Sequence[Any]], tensors: list[Any], kept: int) -> Sequence[Any]:
+    """Run a variant on a state that belongs to the model itself, and so to other sessions of its devices."""
+    return execute([*tensors[:-kept], *map(to_host, tensors[-kept:])], 0)
+
+
+def given_specs(model: Model, inputs: object) -> list[TensorSpec]:
+    """The model's inputs, with those whose defaults these inputs replace."""
+    names = inputs if isinstance(inputs, Mapping) else ()
+    return [*model.inputs, *(spec for spec in model.defaulted_inputs if spec.name in names)]
 
 
 def loaded_model(model: Model) -> LoadedModel:

@@ -14,6 +14,7 @@ from tensorbus._device import heap_of, is_lost, to_host
 from tensorbus._graph import Array, StateTie, Symbol, info
 from tensorbus._locks import fork_safe_lock
 from tensorbus._schema import setting_error
+from tensorbus._simplify.inference import typed_value
 from tensorbus._tensors import TensorSpec, fitted, frozen, owned
 from tensorbus.errors import DeviceLostError, InputError, InvalidParameterError, did_you_mean, name_list
 
@@ -31,6 +32,12 @@ class Variable:
     @property
     def spec(self) -> TensorSpec:
         return TensorSpec.of(self.input)
+
+    def detached(self) -> Variable:
+        """A copy that does not lead to the graph, and so keeps no file mapped."""
+        taken, given = (typed_value(value.name, info(value)) for value in (self.input, self.output))
+        initial = None if self.initial is None else self.initial.copy()
+        return replace(self, input=taken, output=given, initial=initial)
 
     def first_value(self, sizes: Mapping[str | None, int]) -> Array:
         """Zeros, unless the model says otherwise. `sizes` are the inputs' dimensions; None is the batch."""

@@ -176,7 +176,8 @@ class _Api:
         body = await self._gate.body(request)
         with entry.require().using() as loaded:
             header_length, model = request.headers.get(protocol.HEADER_LENGTH), loaded.model
-            read = functools.partial(protocol.read_request, body, header_length, model.inputs, model.outputs)
+            specs = [*model.inputs, *model.defaulted_inputs]
+            read = functools.partial(protocol.read_request, body, header_length, specs, model.outputs)
             inference = await _off_loop_if(len(body) > _SMALL_BYTES, read)
             clock.finish("compute_input")
             outputs = await loaded.infer(inference)

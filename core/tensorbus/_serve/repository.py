@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from tensorbus._config import Reporter, Settings, Workload
-from tensorbus._model import State
+from tensorbus._model import State, given_specs
 from tensorbus._runtime import Runtime
 from tensorbus._serve.batching import Batcher, Tensors, check_batchable
 from tensorbus._serve.metrics import Metrics
@@ -59,11 +59,14 @@ class Loaded:
                 self.unused.set()
 
     async def infer(self, request: Inference) -> Tensors:
+        specs = given_specs(self.model, request.inputs)
         if self.model.state or self._batcher:
-            in_order(self.model.inputs, request.inputs)  # before it opens a sequence or joins others
+            in_order(specs, request.inputs)  # before it opens a sequence or joins others
         if self.model.state:
             return await self._submit(request.inputs, self._sequences.state_for(request))
-        return await (self._batcher.run if self._batcher else self._submit)(request.inputs)
+        if self._batcher and len(specs) == len(self.model.inputs):  # a replaced default holds for one request
+            return await self._batcher.run(request.inputs)
+        return await self._submit(request.inputs)
 
     def close(self) -> None:
         self._manager.unload(self._id)

@@ -155,7 +155,11 @@ class ControlFlow:
             block, results = self._enter(source, [*before, *carried, *after], frame)
             returned = _infos(results[first_output : first_output + len(carried)])
             if all(map(covers, carried, initial, returned)):
-                return self._translator.finish(source, block, results), list(map(either, initial, carried))
+                body = self._translator.finish(source, block, results)
+                for value, declared in zip(body.outputs, source.outputs, strict=True):
+                    if value.shape is None:  # all that tells some shapes when there is no iteration
+                        value.shape = declared.shape
+                return body, list(map(either, initial, carried))
             carried = self._widened[key] = list(map(either, carried, returned))
             for node in block.nodes:
                 detach(node)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import numbers
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -16,9 +16,12 @@ from tensorbus.errors import ConfigError, ModelError, did_you_mean, name_list
 
 
 def graph_inputs(
-    graph: ir.Graph, shapes: Mapping[str, Sequence[int | None]], constants: Mapping[str, Any]
+    graph: ir.Graph,
+    shapes: Mapping[str, Sequence[int | None]],
+    constants: Mapping[str, Any],
+    opened: Collection[str] = (),
 ) -> dict[ir.Value, ir.Value]:
-    """A new value for each input. One that is frozen or has an initializer is a constant."""
+    """A new value for each input. One that is frozen is a constant, and so is a default unless `opened`."""
     names = [value.name or "" for value in graph.inputs]
     if len(set(names)) < len(names):
         raise ModelError(f"the model's inputs do not all have their own name: {name_list(names)}")
@@ -31,11 +34,17 @@ def graph_inputs(
             found = TensorInfo(found.dtype, _pinned(name, found, shapes[name]))
         if name in constants:
             made[value] = constant_value(_frozen(name, found, constants[name]), name)
-        elif is_constant(value):
+        elif is_constant(value) and name not in opened:
             made[value] = ir.Value(name=name, const_value=value.const_value)
         else:
             made[value] = typed_value(name, found)
     return made
+
+
+def inputs_with_defaults(model: ir.Model) -> list[ir.Value]:
+    """The inputs that have an initializer, as declared. Before IR version 4, every weight had to be one."""
+    defaulted = filter(is_constant, model.graph.inputs) if model.ir_version >= 4 else ()
+    return [typed_value(value.name, declared_info(value)) for value in defaulted]
 
 
 def _check_names(setting: str, given: Iterable[str], names: Sequence[str]) -> None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import onnx_ir as ir
@@ -24,9 +24,10 @@ def simplify(
     *,
     shapes: Mapping[str, Sequence[int | None]] | None = None,
     constants: Mapping[str, Any] | None = None,
+    opened: Collection[str] = (),
 ) -> ir.Graph:
     """A new graph in canonical form, which shares the model's weights. `shapes` pins inputs, and
-    `constants` freezes them.
+    `constants` freezes them. An input that has a default stays an input only if it is `opened`.
 
     In the result, bodies too, nodes are in running order and none is dead. Each has a unique name,
     `origins` and a `version`, and each value has a unique name and an `info`. Constants are values
@@ -34,7 +35,7 @@ def simplify(
     """
     source = graph.model.graph
     check_size(graph.model)
-    inputs = graph_inputs(source, shapes or {}, constants or {})
+    inputs = graph_inputs(source, shapes or {}, constants or {}, opened)
     block = Block([value for value in inputs.values() if not is_constant(value)])
     forward = ForwardPass(graph.model, operators)
     frame = Frame(source.opset_imports, dict(inputs.items()))

@@ -1,11 +1,13 @@
 """`RunCalls` as a built-in function of Python's, which costs far less to call than one from ctypes.
 
-Only the stable part of Python's C interface is used.
+Only the stable part of Python's C interface is used. Where that or NumPy's arrays are not as expected, ctypes
+does the same.
 """
 
 from __future__ import annotations
 
 import ctypes
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, TypeAlias
@@ -34,10 +36,6 @@ _IMPORTS = (
 _ARRAY_DATA = object.__basicsize__ // 8  # where NumPy's C interface keeps an array's address
 _METH_FASTCALL = 0x80
 _NAME = ctypes.create_string_buffer(b"run_calls")
-
-_new_function = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p)(
-    ("PyCFunction_NewEx", ctypes.pythonapi)
-)
 
 
 @dataclass(frozen=True)
@@ -75,6 +73,35 @@ def address_of(function: Any) -> int:
 
 
 def entry_point(library: Library) -> Run:
+    return _built_in(library) if _assumptions_hold() else _through_ctypes(library)
+
+
+def _assumptions_hold() -> bool:
+    """Whether this is a 64-bit CPython with the functions and the array layout that `Entry` uses."""
+    api = getattr(ctypes, "pythonapi", None)
+    if sys.implementation.name != "cpython" or ctypes.sizeof(ctypes.c_void_p) != 8:
+        return False
+    if not all(hasattr(api, name) for name in (*_IMPORTS, "PyCFunction_NewEx")):
+        return False
+    probe = np.zeros(2)[1:]
+    is_inside = np.ndarray.__basicsize__ >= 8 * (_ARRAY_DATA + 1)
+    return is_inside and ctypes.c_void_p.from_address(id(probe) + 8 * _ARRAY_DATA).value == probe.ctypes.data
+
+
+def _through_ctypes(library: Library) -> Run:
+    word = ctypes.c_int64
+    run_calls = ctypes.CFUNCTYPE(word, word, word, ctypes.c_void_p, word)(library.address(RunCalls()))
+
+    def run(first: int, count: int, pool: int, workspace: int, table: int, arrays: list[Any]) -> int:
+        slots = (word * word.from_address(table).value).from_address(table + 8)
+        bases = (word * (FIRST_ARRAY + len(slots)))()
+        bases[WORKSPACE], bases[FIRST_ARRAY:] = workspace, [arrays[slot].ctypes.data for slot in slots]
+        return int(run_calls(first, count, bases, pool))
+
+    return run
+
+
+def _built_in(library: Library) -> Run:
     addresses = [
         library.address(RunCalls()),
         *(address_of(getattr(ctypes.pythonapi, name)) for name in _IMPORTS),
@@ -83,5 +110,8 @@ def entry_point(library: Library) -> Run:
     words = np.array(
         [*addresses, *definition], np.int64
     )  # which lives as long as the function, as its `self`
-    function: Run = _new_function(words[len(addresses) :].ctypes.data, words, None)
+    signature = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p)
+    function: Run = signature(("PyCFunction_NewEx", ctypes.pythonapi))(
+        words[len(addresses) :].ctypes.data, words, None
+    )
     return function
