@@ -30,6 +30,12 @@ def test_an_adder_tree_gives_a_row_of_sums_in_each_cycle():
     assert found.utilization == pytest.approx(100 * 130 * 40 / (1024 * 906))
 
 
+def test_an_adder_tree_sums_one_tap_at_a_time():
+    chip = {"array": [64, 16], "dataflow": "adder_tree", **BYTES, **AMPLE_MEMORY}
+    (step,) = on_chip(layer_model("Conv", [12, 12, 3, 4, 16, 1]), **chip).steps
+    assert step.estimate.cycles == 100 * 9 + 6
+
+
 @pytest.mark.parametrize(("weights", "bits"), [("int8", 8), ("int4", 4.5), ("mxfp4", 4.25), ("float32", 32)])
 def test_one_row_waits_for_its_weights(weights, bits):
     found = estimate([1, 512, 256], weights=weights, dram_gb_per_s=2)
@@ -54,11 +60,11 @@ def test_an_activation_stays_on_the_chip_if_it_fits():
     body = "a = MatMul(x, w) r = Relu(a) y = MatMul(r, w)"
     model = text_model(f"g (float[1024, 64] x) => (y) {{ {body} }}", w=np.ones((64, 64), np.float32))
 
-    def traffic(kib):
-        return [step.estimate.memory_bytes for step in on_chip(model, sram_kib=kib, **BYTES).steps]
+    def traffic(kib, **chip):
+        return [step.estimate.memory_bytes for step in on_chip(model, sram_kib=kib, **BYTES, **chip).steps]
 
     assert traffic(512) == [65536 + 4096] * 2
-    assert traffic(64) == [2 * 65536 + 4096] * 2
+    assert traffic(64) == traffic(512, keeps_activations=False) == [2 * 65536 + 4096] * 2
 
 
 def test_the_vector_unit_bounds_a_softmax():

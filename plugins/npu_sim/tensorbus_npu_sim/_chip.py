@@ -68,6 +68,7 @@ class Chip:
     dataflow: Dataflow = _setting("weight_stationary", "what stays in the array while the rest flows by")
     clock_mhz: float = _setting(1000, "the clock", min=1e-3, max=1e9)
     sram_kib: float = _setting(2048, "the memory on the chip, for tiles and activations", min=0, max=1e12)
+    keeps_activations: bool = _setting(True, "whether a result may stay in the SRAM for later steps")
     dram_gb_per_s: float = _setting(8, "the bandwidth of the memory off the chip", min=1e-6)
     dram_mib: int = _setting(4096, "the room for weights off the chip", min=1)
     vector_lanes: int | None = _setting(None, "elements a cycle; by default the array's columns", min=1)

@@ -12,7 +12,7 @@ from tensorbus_npu_sim._chip import Chip
 
 
 def _nvdla(rows: int, columns: int, sram_kib: int, dram_gb_per_s: float) -> dict[str, Any]:
-    memory = {"sram_kib": sram_kib, "dram_gb_per_s": dram_gb_per_s}
+    memory = {"sram_kib": sram_kib, "keeps_activations": False, "dram_gb_per_s": dram_gb_per_s}
     return {"array": (rows, columns), "dataflow": "adder_tree", "zero_points": False, **memory}
 
 
@@ -25,7 +25,8 @@ PRESETS: dict[str, dict[str, Any]] = {
     "nvdla_64": _nvdla(8, 8, 128, 1),
     "nvdla_32": _nvdla(8, 4, 128, 0.5),
 }
-"""The rows of the table in NVDLA's primer, with the array shapes of its hardware specifications."""
+"""The rows of the table in NVDLA's primer, whose buffer only feeds the array. The arrays' shapes are those of
+its hardware specifications, but for 128 and 32 multipliers, which have none."""
 
 
 @dataclass(frozen=True)

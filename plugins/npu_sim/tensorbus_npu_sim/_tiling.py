@@ -81,7 +81,7 @@ def best_tiling(
     traffic = np.where(
         deep == 1, np.minimum(stored[0] + right_again, left_again + stored[1]), left_again + right_again
     )
-    cycles = product.repeats * _array_cycles(whole, (down, deep, across), engine)
+    cycles = product.repeats * _array_cycles(product, (down, deep, across), engine)
     cycles, traffic = (np.broadcast_to(each, fits.shape)[fits] for each in (cycles, traffic))
     time = np.maximum(cycles, (traffic + other_traffic) / engine.bytes_per_cycle)
     best = np.lexsort((cycles, traffic, time))[0]
@@ -98,14 +98,17 @@ def _fold(array: tuple[int, int], dataflow: Dataflow) -> Sizes:
     return 1, rows, columns
 
 
-def _array_cycles(whole: Sizes, tiles: Sizes, engine: Engine) -> Any:
+def _array_cycles(product: MatrixProduct, tiles: Sizes, engine: Engine) -> Any:
     """Each fold streams one axis through the array, which fills and drains for each tile of that axis."""
     rows, columns = engine.array
-    streamed = {"output_stationary": 1, "input_stationary": 2}.get(engine.dataflow, 0)
+    if engine.dataflow == "adder_tree":
+        # A tree sums the channels of one tap. Inputs are broadcast, and the next weights load meanwhile.
+        folds = product.taps * math.ceil(product.depth / rows) * math.ceil(product.columns / columns)
+        return np.float64(folds * product.rows + math.ceil(math.log2(rows)))
+    whole = (product.rows, product.depth * product.taps, product.columns)
+    streamed = {"weight_stationary": 0, "output_stationary": 1, "input_stationary": 2}[engine.dataflow]
     held = _fold(engine.array, engine.dataflow)
     folds = math.prod(math.ceil(whole[axis] / held[axis]) for axis in range(3) if axis != streamed)
-    if engine.dataflow == "adder_tree":  # inputs are broadcast, and the next weights load meanwhile
-        return np.float64(folds * whole[0] + math.ceil(math.log2(rows)))
     preload = 0 if engine.dataflow == "output_stationary" else rows
     return folds * (whole[streamed] + tiles[streamed] * (preload + rows + columns - 2))
 

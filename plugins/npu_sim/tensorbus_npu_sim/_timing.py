@@ -24,7 +24,7 @@ from tensorbus_npu_sim._precision import is_weight
 from tensorbus_npu_sim._storage import Storage, is_view
 from tensorbus_npu_sim._tiling import Engine, Tiling, Widths, best_tiling
 
-_SHARES_FOR_ACTIVATIONS = (0, 0.5, 0.75, 0.9)
+_SHARES_FOR_ACTIVATIONS = (0.5, 0.75, 0.9)
 
 
 class Timing:
@@ -46,7 +46,7 @@ class Timing:
     def estimates(self) -> list[Estimate]:
         """Activations that stay on the chip save traffic but take room from tiles, so try a few shares."""
         schedules = [self._schedule(0)]
-        for share in _SHARES_FOR_ACTIVATIONS[1:]:
+        for share in _SHARES_FOR_ACTIVATIONS if self._chip.keeps_activations else ():
             try:
                 schedules.append(self._schedule(share * self._chip.sram_bytes))
             except Refusal:
