@@ -64,13 +64,18 @@ def tally(names: Iterable[str]) -> dict[str, int]:
 
 
 def describe_chips(model: Model) -> str:
-    """The devices but the host, each with those of its options that are words, such as the chip's name."""
+    """The devices but the host, each with those of its options that are words, such as the chip's name.
+
+    Options that have a `__str__` say it themselves.
+    """
     described = []
     for session in loaded_model(model).hybrid.sessions:
         options = getattr(session.options, "__dict__", {})
         words = ", ".join(
             f"{key} {value}" for key, value in options.items() if isinstance(value, str) and value
         )
+        if any("__str__" in vars(cls) for cls in type(session.options).__mro__[:-1]):
+            words = str(session.options)
         if session.device_name != HOST:
             described.append(session.device_name + f" ({words})" * bool(words))
     return " and ".join(described) or HOST

@@ -107,6 +107,10 @@ class Chip:
         for layer in (LayerFormats(), *self.layers.values()):
             self._check_formats(*self.formats(layer))
 
+    def __str__(self) -> str:
+        array = f"{self.array[0]} x {self.array[1]} {self.dataflow}"
+        return f"{array}, {self.sram_kib:g} KiB, {self.weights} weights, {self.activations} activations"
+
     @property
     def sram_bytes(self) -> int:
         return int(self.sram_kib * 1024)

@@ -21,18 +21,18 @@ Colours = Mapping[str, str]
 
 _MOST_LANES = 12
 _MOST_REGIONS = 200
-_GRID = {"gridcolor": "#e4e7eb", "zeroline": False, "automargin": True}
+GRID = {"gridcolor": "#e4e7eb", "zeroline": False, "automargin": True}
 _STATUS_COLOURS = {"pass": "#2f855a", "warning": "#d97706", "fail": "#c62828"}
 _LEAST_ERROR, _MOST_ERROR = 1e-8, 1e3  # a log axis has no 0 or infinity
 _WHOLLY = 0.99
 
 
-def _text(*lines: object) -> str:
+def hover_text(*lines: object) -> str:
     """Plotly reads a subset of HTML in its labels."""
     return "<br>".join(html.escape(str(line), quote=False) for line in lines if line != "")
 
 
-def _figure(traces: list[Figure], height: int, **layout: Any) -> Figure:
+def plotly_figure(traces: list[Figure], height: int, **layout: Any) -> Figure:
     margin, legend = (
         {"l": 10, "r": 10, "t": 30, "b": 10},
         {"orientation": "h", "x": 0, "y": 1, "yanchor": "bottom"},
@@ -69,7 +69,7 @@ def quality_chart(rows: Sequence[Row], graded: Sequence[Grade]) -> Figure:
         suffix = str(panel + 1) * bool(panel)
         split = 0.72 if len(panels) > 1 else 1
         axes[f"xaxis{suffix}"] = {
-            **_GRID,
+            **GRID,
             "type": "log",
             "range": [low, high],
             "dtick": "D2" if high - low < 3 else 1,
@@ -88,7 +88,9 @@ def quality_chart(rows: Sequence[Row], graded: Sequence[Grade]) -> Figure:
                 "textposition": "top center",
                 "cliponaxis": False,
                 "hovertext": [
-                    _text(f"{n}. {row.name}", *(format_figure(f, row.figures[f]) for f in (quality, figure)))
+                    hover_text(
+                        f"{n}. {row.name}", *(format_figure(f, row.figures[f]) for f in (quality, figure))
+                    )
                     for n, row, _ in here
                 ],
                 "hoverinfo": "text",
@@ -104,8 +106,8 @@ def quality_chart(rows: Sequence[Row], graded: Sequence[Grade]) -> Figure:
         )
     scale = {"tickformat": ".1%"} if quality not in ("error", "cosine") else {}
     scale |= {"type": "log", "exponentformat": "e"} if quality == "error" else {}
-    return _figure(
-        traces, 380, showlegend=False, yaxis={**_GRID, **scale, "title": {"text": quality}}, **axes
+    return plotly_figure(
+        traces, 380, showlegend=False, yaxis={**GRID, **scale, "title": {"text": quality}}, **axes
     )
 
 
@@ -135,7 +137,8 @@ def _spot_labels(
 def error_chart(comparison: Comparison) -> Figure:
     layers = comparison.layers
     notes = [
-        _text(each.name, each.op, *(f"{name}: {n:,}" for name, n in each.counters.items())) for each in layers
+        hover_text(each.name, each.op, *(f"{name}: {n:,}" for name, n in each.counters.items()))
+        for each in layers
     ]
 
     def series(name: str, values: Sequence[float], **style: Any) -> Figure:
@@ -163,12 +166,12 @@ def error_chart(comparison: Comparison) -> Figure:
     if any(each.counters for each in layers):
         counted = [each.alone * bool(each.counters) for each in layers]
         traces.append(series("out of range", counted, mode="markers", marker=crosses))
-    xaxis = {**_GRID, "title": {"text": "layer"}, "dtick": 1 if len(layers) < 20 else None}
-    return _figure(
+    xaxis = {**GRID, "title": {"text": "layer"}, "dtick": 1 if len(layers) < 20 else None}
+    return plotly_figure(
         traces,
         280,
         xaxis=xaxis,
-        yaxis={**_GRID, "type": "log", "exponentformat": "e", "title": {"text": "relative error"}},
+        yaxis={**GRID, "type": "log", "exponentformat": "e", "title": {"text": "relative error"}},
     )
 
 
@@ -179,7 +182,7 @@ def time_chart(timings: Sequence[Timing], colours: Colours) -> Figure:
     bars = {
         "type": "bar",
         "orientation": "h",
-        "y": [_text(f"{each.op} on {each.device} ") for each in shown],
+        "y": [hover_text(f"{each.op} on {each.device} ") for each in shown],
         "x": seconds,
         "text": [
             format_figure("time", length) + (" measured" if each.estimated is None else " estimated")
@@ -189,7 +192,9 @@ def time_chart(timings: Sequence[Timing], colours: Colours) -> Figure:
         "marker": {"color": [colours[each.device] for each in shown]},
     }
     yaxis = {"autorange": "reversed", "automargin": True}
-    return _figure([bars], 45 + 26 * len(shown), showlegend=False, xaxis={"visible": False}, yaxis=yaxis)
+    return plotly_figure(
+        [bars], 45 + 26 * len(shown), showlegend=False, xaxis={"visible": False}, yaxis=yaxis
+    )
 
 
 def memory_chart(model: Model) -> Figure:
@@ -216,15 +221,15 @@ def memory_chart(model: Model) -> Figure:
             "x": [region.nbytes / 1024 for region in regions],
             "width": 0.9 / len(regions),
             "offset": [0.45 - 0.9 * (index + 1) / len(regions) for index in range(len(regions))],
-            "text": [_text(region.name) if len(regions) <= _MOST_LANES else "" for region in regions],
-            "hovertext": [_text(r.name, f"{r.nbytes:,} bytes at {r.offset:,}") for r in regions],
+            "text": [hover_text(region.name) if len(regions) <= _MOST_LANES else "" for region in regions],
+            "hovertext": [hover_text(r.name, f"{r.nbytes:,} bytes at {r.offset:,}") for r in regions],
             "hoverinfo": "text",
             "marker": {"color": "#829ab1"},
         }
         for lane, regions in lanes.items()
     ]
     tallest = min(max(map(len, lanes.values()), default=0) * 20, 480 // max(len(lanes), 2))
-    xaxis = {**_GRID, "title": {"text": "offset, KiB"}}
-    return _figure(
-        traces, 90 + tallest * len(lanes), barmode="overlay", showlegend=False, xaxis=xaxis, yaxis=_GRID
+    xaxis = {**GRID, "title": {"text": "offset, KiB"}}
+    return plotly_figure(
+        traces, 90 + tallest * len(lanes), barmode="overlay", showlegend=False, xaxis=xaxis, yaxis=GRID
     )

@@ -8,14 +8,14 @@ from typing import NamedTuple
 
 from tensorbus._model.usage import StepRecord
 from tensorbus._tools.figures import format_figure
-from tensorbus._tools.report.charts import Figure, _GRID, _figure, _text
+from tensorbus._tools.report.charts import GRID, Figure, hover_text, plotly_figure
 
 ROOFLINE_NOTE = (
-    "Estimates, for the steps that multiply. Larger points take longer. Under the slope, memory traffic limits "
-    "a step. Under the flat part, the gap is the share of the multipliers that stand idle."
+    "Estimates, for the steps that multiply. Larger points take longer. Under the slope, memory traffic "
+    "limits a step. Under the flat part, the gap is the share of the multipliers that stand idle."
 )
 
-_COLOURS = ("#e08a1e", "#5b8fc7", "#3a9d6e", "#9061c2")
+_COLOURS = ("#c2506d", "#3a9d6e", "#9061c2", "#52606d")
 _GIGA = 1e9
 
 
@@ -36,10 +36,11 @@ def roofline_chart(steps: Iterable[StepRecord]) -> Figure | None:
             roofs[step.device] = found.roof
             # A step with no traffic at all has no place on the axis, so it counts as moving one byte.
             intensity = found.multiplications / max(found.memory_bytes or 0, 1)
-            label = _text(
+            label = hover_text(
                 *step.nodes[:1],
                 f"{step.label} on {step.device}",
-                f"{format_figure('time', found.seconds)}, {format_figure('memory', found.memory_bytes or 0)} moved",
+                format_figure("time", found.seconds),
+                f"{format_figure('memory', found.memory_bytes or 0)} of traffic",
                 "" if found.utilization is None else f"{found.utilization:.0%} of the multipliers busy",
             )
             rate = found.multiplications / found.seconds / _GIGA
@@ -55,7 +56,7 @@ def roofline_chart(steps: Iterable[StepRecord]) -> Figure | None:
         sizes = [6 + 16 * math.sqrt(point.seconds / longest) for point in here]
         traces.append(
             {
-                "name": _text(f"bound by {bound}"),
+                "name": hover_text(f"bound by {bound}"),
                 "x": [point.intensity for point in here],
                 "y": [point.rate for point in here],
                 "mode": "markers",
@@ -64,8 +65,8 @@ def roofline_chart(steps: Iterable[StepRecord]) -> Figure | None:
                 "hoverinfo": "text",
             }
         )
-    axis = {**_GRID, "type": "log", "dtick": "D2", "minorloglabels": "complete"}
-    return _figure(
+    axis = {**GRID, "type": "log", "dtick": "D2", "minorloglabels": "complete"}
+    return plotly_figure(
         traces,
         380,
         xaxis={**axis, "title": {"text": "multiply-adds for each byte of memory traffic"}},
@@ -81,7 +82,7 @@ def _colour(bound: str, index: int) -> str:
 def _roof(device: str, peak: float, bandwidth: float, left: float, right: float) -> Figure:
     intensities = [left, peak / bandwidth, right]
     return {
-        "name": _text(f"{device}: {peak / _GIGA:,.4g} billion a second, {bandwidth / _GIGA:,.4g} GB/s"),
+        "name": hover_text(f"{device}: {peak / _GIGA:,.4g} billion a second, {bandwidth / _GIGA:,.4g} GB/s"),
         "x": intensities,
         "y": [min(peak, bandwidth * intensity) / _GIGA for intensity in intensities],
         "mode": "lines",

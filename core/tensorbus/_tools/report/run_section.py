@@ -17,6 +17,7 @@ from tensorbus._tools.remedies import find_remedies
 from tensorbus._tools.report import charts
 from tensorbus._tools.report.blocks import graph_blocks
 from tensorbus._tools.report.markup import chart_place, heading, note, panels, table, tags
+from tensorbus._tools.report.roofline import ROOFLINE_NOTE, roofline_chart
 from tensorbus._tools.report.style import device_colours
 
 _MOST_ROWS = 8
@@ -53,6 +54,8 @@ def run_section(
             f"{key}-time": charts.time_chart(_for_real(times.by("op")), colours),
             f"{key}-memory": charts.memory_chart(model),
         }
+        if roofline := roofline_chart(model.steps):
+            drawn[f"{key}-roofline"] = roofline
         parts = [
             tags("p", [explanation.answer]),
             *(note(f"Warning: {warning}") for warning in row.warnings if warning not in grade.reasons),
@@ -62,6 +65,7 @@ def run_section(
                 heading("The slowest steps", " ".join([_STEPS, *spread_notes(model.steps)]))
                 + table(_steps_table(_for_real(slowest_first(times.steps)))),
             ),
+            (heading("Roofline", ROOFLINE_NOTE) + chart_place(f"{key}-roofline")) * bool(roofline),
             heading("The graph", _GRAPH),
             graph_blocks(explanation, comparison, colours),
             (heading("Error along the layers") + chart_place(f"{key}-error")) * bool(comparison.layers),
