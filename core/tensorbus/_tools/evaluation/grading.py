@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal
@@ -43,7 +44,7 @@ def grades(
     graded = []
     for row in rows:
         if row.failure:
-            why = "; ".join(map(str.strip, row.failure.splitlines())).replace(":; ", ": ")
+            why = " ".join(re.sub(r"(?<![:.])\n", ".\n", row.failure).split())
             graded.append(Grade(row.name, "fail", [f"it could not be run: {why}"]))
             continue
         own = [check for check in checks if check.row == row.name]
