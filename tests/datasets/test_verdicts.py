@@ -118,7 +118,7 @@ def test_a_detector_passes_in_float16_and_fails_with_its_scores_zeroed(project):
     assert (status, row["verdict"], row["figures"]["boxes"]) == (0, "pass", 1)
     config |= as_baseline(project)
     detector(0)
-    status, row = verdict(project, task="detections", **config)
+    status, row = verdict(project, task="detections", expect={"error": 0.05}, **config)
     assert (status, row["verdict"], row["figures"]["boxes"]) == (1, "fail", 0)
     assert row["figures"]["error"] < 0.01 and row["outputs"]["y (scores)"]["error"] == pytest.approx(1)
     assert verdict(project, "--tolerance", 0.01, command="compare", **config)[0] == 1  # with no task named

@@ -39,7 +39,7 @@ class Grade:
 def grades(
     rows: Sequence[Row], config: Config, checks: Sequence[Verdict] = (), tolerance: float | None = None
 ) -> list[Grade]:
-    """Where the user bounds a row's quality and names no task, the built-in bounds can only warn."""
+    """Where the user bounds a row's quality, the built-in bounds can only warn."""
     unchecked = unchecked_models(rows)
     graded = []
     for row in rows:
@@ -51,8 +51,10 @@ def grades(
         found: list[Finding] = [("fail", f"expected {c.check}, got {c.found}") for c in own if not c.passed]
         if tolerance is not None:
             found += _over_tolerance(row, tolerance)
-        is_bounded = any(check.check.split()[0].partition(".")[0] in _QUALITY for check in own)
-        is_bounded |= tolerance is not None and not config.task
+        bounded = {check.check.split()[0].partition(".")[0] for check in own}
+        bounded |= {"error"} if tolerance is not None else set()
+        # A small error does not vouch for a named task's results, as a detector's boxes outweigh its scores.
+        is_bounded = any(figure in _QUALITY and not (config.task and figure == "error") for figure in bounded)
         for status, reason in (*_changed_results(row), *_large_errors(row, config)):
             found.append(("warning" if is_bounded else status, reason))
         if row.model in unchecked:
