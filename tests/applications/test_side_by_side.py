@@ -295,8 +295,11 @@ def test_what_it_lacks_fails_by_name():
         stand_in.SparseTensor  # noqa: B018
     with pytest.raises(AttributeError, match=r"has no InferenceSession\.get_tuning_results"):
         session(stand_in).get_tuning_results()
-    with pytest.raises(stand_in.capi._pybind_state.NotImplemented, match="override the initializer 'bias'"):
-        fed(stand_in, bias=X[0])
+
+
+def test_an_initializer_that_is_an_input_can_be_overridden():
+    for found, expected in zip(fed(stand_in, bias=X[0]), fed(onnxruntime, bias=X[0]), strict=True):
+        np.testing.assert_array_equal(found, expected)
 
 
 def test_providers_may_name_devices():

@@ -2,22 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from tensorbus._tensors import TensorSpec
 from tensorbus.onnxruntime._descriptions import tensor_type
-from tensorbus.onnxruntime._errors import InvalidArgument, NotImplemented, lacking
+from tensorbus.onnxruntime._errors import InvalidArgument
 from tensorbus.onnxruntime._values import OrtValue, content_of
 
 
 class FeedReader:
-    def __init__(self, inputs: Sequence[TensorSpec], initializers: Collection[str]) -> None:
-        self._specs = {spec.name: spec for spec in inputs}
+    def __init__(self, inputs: Sequence[TensorSpec], defaulted: Sequence[TensorSpec]) -> None:
+        self._specs = {spec.name: spec for spec in (*inputs, *defaulted)}
         self._required = {spec.name: None for spec in inputs if spec.kind != "optional"}.keys()
-        self._initializers = initializers
 
     def read(self, feed: Mapping[str, Any]) -> dict[str, Any]:
         if not self._required <= set(feed.keys()):
@@ -27,8 +26,6 @@ class FeedReader:
         for name, value in feed.items():
             spec = self._specs.get(name)
             if spec is None:
-                if name in self._initializers:
-                    raise NotImplemented.of(lacking(f"way to override the initializer {name!r}"))
                 raise InvalidArgument.of(f"Invalid input name: {name}. The inputs are {list(self._specs)}.")
             is_ready = type(value) is np.ndarray and value.dtype is spec.dtype and spec.shape != ()
             inputs[name] = value if is_ready else _converted(spec, value)

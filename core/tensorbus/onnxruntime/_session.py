@@ -206,7 +206,9 @@ class InferenceSession(NamesWhatItLacks):
         self._model_meta = metadata_of(file, dict(model.metadata))
         self._output_order = [spec.name for spec in model.outputs]
         self._output_set = frozenset(self._output_order)
-        self._feed_reader = FeedReader(model.inputs, {each.name for each in self._overridable_initializers})
+        self._feed_reader = FeedReader(
+            model.inputs, model.defaulted_inputs if self._overridable_initializers else ()
+        )
 
     def _overridden_shapes(self, graph: ModelGraph) -> Shapes:
         sizes = self._sess_options._sizes_by_name
