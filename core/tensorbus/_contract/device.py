@@ -102,6 +102,7 @@ class Device(ABC):
             parameter a constant.
         takes_parts: a node that the device refuses is offered to it again as simpler operators, and is
             split if it takes them all. `claim` is then also called with parts that may never be compiled.
+        needs_hardware: it opens only on some machines, so tests run on it only if it is named.
         concurrency: how many launches may run at once, or None for any number. With 1, the core never
             makes two calls of any kind at once.
     """
@@ -114,6 +115,7 @@ class Device(ABC):
     reads_host_memory: bool = False
     static_shapes: bool = False
     takes_parts: bool = True
+    needs_hardware: bool = False
     concurrency: int | None = 1
 
     _constructed_with: tuple[tuple[Any, ...], dict[str, Any]]
