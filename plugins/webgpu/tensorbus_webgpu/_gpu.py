@@ -72,8 +72,8 @@ class Gpu(Memory):
         # WebGPU does not tell how much memory there is. In software, taking too much would end the process.
         megabytes = self.options.memory_mb or (_SOFTWARE_MB if self.is_software else None)
         self.capacity = megabytes and megabytes << 20
-        # In software, loads cost most. A GPU has too few registers for a large tile.
-        self.tile: int = self.options.tile or (16 if self.is_software else 4)
+        # In software, loads cost most. A GPU needs many threads, so it gets small tiles.
+        self.tile: int = self.options.tile or (8 if self.is_software else 4)
 
     def disconnect(self) -> None:
         if self._device is not None and _driver_process == [os.getpid()]:

@@ -21,5 +21,5 @@ class WebGpuOptions:
     )
     tile: Literal[4, 8, 16] | None = field(
         default=None,
-        metadata={"help": "the side of one thread's tile of a product; by default 16 in software, else 4"},
+        metadata={"help": "the side of one thread's tile of a product; by default 8 in software, else 4"},
     )

@@ -134,21 +134,23 @@ def _tiled(
         let batch = i / across / {tiles_down};
         let first_row = i / across % {tiles_down} * {height}; let first_column = i % across;
         {_sums(height, width // 4, shader.tensor(left[0]), shader.tensor(right[0]))}
-        for (var j = 0u; j < min({height}, rows - first_row) * {width}; j++) {{
-            let row = first_row + j / {width}; let column = first_column + j % {width} * across;
-            let at = (batch * rows + row) * columns + column; let sum = sums[j / 4][j % 4];
-            if column < columns {{ put(at, {element}); }}
+        for (var row = first_row; row < min(first_row + {height}, rows); row++) {{
+            {_next_row(height, width // 4)}
+            for (var j = 0u; j < {width}; j++) {{
+                let column = first_column + j * across; let sum = line[j / 4][j % 4];
+                let at = (batch * rows + row) * columns + column;
+                if column < columns {{ put(at, {element}); }}
+            }}
         }}"""
-    iterations = taps * (depth + 2) + height * width
+    iterations = taps * (depth + 2) + height * (width + 2)
     shader.run(batches * down * across, body, iterations=iterations, declarations=declarations)
 
 
 @functools.cache
 def _sums(height: int, vectors: int, a: str, b: str) -> str:
-    """The loops that fill `sums`, unrolled over a tile. Past an edge, a tile repeats the last row or column."""
+    """The loops that add up a tile. Past an edge, the tile repeats the last row or column."""
     rows, quads = range(height), range(vectors)
-    sums = [f"s{r}_{q}" for r in rows for q in quads]
-    lines = [f"var {name} = vec4f();" for name in sums]
+    lines = [f"var s{r}_{q} = vec4f();" for r in rows for q in quads]
     for q in quads:
         lines.append(f"let c{q} = min(first_column + (vec4u(0, 1, 2, 3) + {4 * q}) * across, vec4u(columns - 1));")
     lines.append("for (var tap = 0u; tap < taps; tap++) {")
@@ -162,7 +164,14 @@ def _sums(height: int, vectors: int, a: str, b: str) -> str:
     for r in rows:
         lines.append(f"let x{r} = {a}[a{r} + k * a_step];")
         lines += [f"s{r}_{q} += x{r} * y{q};" for q in quads]
-    return "\n".join([*lines, "} }", f"var sums = array({', '.join(sums)});"])
+    return "\n".join([*lines, "} }"])
+
+
+@functools.cache
+def _next_row(height: int, vectors: int) -> str:
+    """Take the top row off the tile. Indexing a whole tile would take a driver many seconds to compile."""
+    shifts = (f"s{r - 1}_{q} = s{r}_{q};" for r in range(1, height) for q in range(vectors))
+    return f"var line = array({', '.join(f's0_{q}' for q in range(vectors))}); {' '.join(shifts)}"
 
 
 KERNELS = {
