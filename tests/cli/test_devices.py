@@ -1,4 +1,5 @@
 import json
+import sys
 
 import pytest
 
@@ -11,6 +12,11 @@ class Odd(NumpyDevice):
 def tensorbus_devices():
     return [Odd()]
 """
+
+
+@pytest.fixture(autouse=True)
+def no_gpu_driver(monkeypatch):
+    monkeypatch.setitem(sys.modules, "wgpu", None)
 
 
 def listed(cli):

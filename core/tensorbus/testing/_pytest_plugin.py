@@ -118,6 +118,10 @@ def _chosen_devices(config: pytest.Config) -> list[str]:
                 chosen = [device_label(runtime.device(name)) for name in given]
             except ConfigError as error:
                 raise pytest.UsageError(f"--tensorbus-device: {error}") from None
-            every = [label for label, device in runtime.devices.items() if not (device.index or device.needs_hardware)]
+            every = [
+                label
+                for label, device in runtime.devices.items()
+                if not (device.index or device.needs_hardware)
+            ]
             config.stash[_INSTALLED] = list(dict.fromkeys(chosen)) or every
     return config.stash[_INSTALLED]

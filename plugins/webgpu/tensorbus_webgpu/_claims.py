@@ -33,7 +33,9 @@ def claim(offer: Offer, gpu: Gpu) -> None:
 def split_where_broadcast(claim: Claim, binding: Binding) -> Iterator[Claim]:
     """An epilogue makes one element from each. Start a new kernel where these shapes make a result grow."""
     shapes = [binding.shape(node.outputs[0]) for node in claim.nodes]
-    cuts = [index for index in range(1, len(shapes)) if math.prod(shapes[index]) != math.prod(shapes[index - 1])]
+    cuts = [
+        index for index in range(1, len(shapes)) if math.prod(shapes[index]) != math.prod(shapes[index - 1])
+    ]
     for start, end in pairwise([0, *cuts, len(shapes)]):
         yield Claim(claim.nodes[start:end])
 
@@ -50,8 +52,8 @@ def _objection(node: Node, offer: Offer, gpu: Gpu) -> str | None:
             return f"needs the type and rank of {value.name!r} before a run"
         if found.dtype.name not in TYPES:
             return f"has no {found.dtype.name}, only {', '.join(TYPES)}"
-        if found.is_static and found.nbytes > gpu.largest_tensor:
-            return f"binds at most {gpu.largest_tensor:,} bytes, and {value.name!r} has {found.nbytes:,}"
+        if found.is_static and (reason := gpu.oversize(value.name, found.nbytes)):
+            return reason
     return None if name in RESHAPES else KERNELS[name].objection(node)
 
 
@@ -65,5 +67,7 @@ def _follower(chain: list[Node], offer: Offer) -> Node | None:
         return None
     if readers[0] not in offer or not has_formula(readers[0]):
         return None
-    operands = {value for node in (*chain, *readers) for value in node.inputs if value and not is_inlined(value)}
+    operands = {
+        value for node in (*chain, *readers) for value in node.inputs if value and not is_inlined(value)
+    }
     return readers[0] if len(operands) - len(chain) <= MOST_OPERANDS else None

@@ -41,11 +41,7 @@ class Command(NamedTuple):
 
 
 class Gpu(Memory):
-    """An adapter's memory, compiled kernels and queue. It does nothing until `connect` is called.
-
-    Attributes:
-        largest_tensor: the most bytes that a kernel can see of one tensor.
-    """
+    """An adapter's memory, compiled kernels and queue. It does nothing until `connect` is called."""
 
     alignment = 256  # no adapter needs more, and a binding of no bytes would abort the process
 
@@ -68,7 +64,7 @@ class Gpu(Memory):
                 required_limits=_PORTABLE_LIMITS if self.options.limits == "portable" else {},
             )
         self.largest_allocation = self._device.limits["max-buffer-size"]
-        self.largest_tensor = min(self._device.limits["max-storage-buffer-binding-size"], _LARGEST_BINDING)
+        self._largest_tensor = min(self._device.limits["max-storage-buffer-binding-size"], _LARGEST_BINDING)
         # WebGPU does not tell how much memory there is. In software, taking too much would end the process.
         megabytes = self.options.memory_mb or (_SOFTWARE_MB if self.is_software else None)
         self.capacity = megabytes and megabytes << 20
@@ -81,6 +77,12 @@ class Gpu(Memory):
             self._pipelines.clear()
             self._layouts.clear()
             device.destroy()
+
+    def oversize(self, name: str | None, nbytes: int) -> str | None:
+        """Why a kernel cannot be given a tensor of this size, or None if it can."""
+        if nbytes <= self._largest_tensor:
+            return None
+        return f"binds at most {self._largest_tensor:,} bytes, and {name!r} has {nbytes:,}"
 
     def allocate(self, nbytes: int) -> Any:
         with _typed_errors():
@@ -141,7 +143,11 @@ class Gpu(Memory):
             encoder = self._device.create_command_encoder()
             for index, commands in enumerate(steps):
                 queries = self._device.create_query_set(type="timestamp", count=2)
-                writes = {"query_set": queries, "beginning_of_pass_write_index": 0, "end_of_pass_write_index": 1}
+                writes = {
+                    "query_set": queries,
+                    "beginning_of_pass_write_index": 0,
+                    "end_of_pass_write_index": 1,
+                }
                 _encode(encoder.begin_compute_pass(timestamp_writes=writes), commands)
                 encoder.resolve_query_set(queries, 0, 2, results, index * self.alignment)
             self._device.queue.submit([encoder.finish()])
@@ -213,7 +219,9 @@ def _choose_adapter(wanted: str | None) -> Any:
         )
     matching = [each for each in adapters if (wanted or "").lower() in _name(each).lower()]
     if not matching:
-        raise ConfigError(f"no adapter is named like {wanted!r}. There are: {'; '.join(map(_name, adapters))}")
+        raise ConfigError(
+            f"no adapter is named like {wanted!r}. There are: {'; '.join(map(_name, adapters))}"
+        )
     return min(matching, key=lambda each: _BEST_FIRST.index(_kind(each)))
 
 

@@ -13,7 +13,8 @@ class WebGpuOptions:
         metadata={"help": "part of an adapter's name, such as nvidia, integrated or software; else the best"},
     )
     limits: Literal["adapter", "portable"] = field(
-        default="adapter", metadata={"help": "use all that the adapter offers, or only WebGPU's default limits"}
+        default="adapter",
+        metadata={"help": "use all that the adapter offers, or only WebGPU's default limits"},
     )
     memory_mb: int | None = field(
         default=None,

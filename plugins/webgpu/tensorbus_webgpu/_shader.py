@@ -9,7 +9,18 @@ from dataclasses import dataclass, field
 from itertools import groupby
 from typing import Any
 
-from tensorbus.plugin import Array, Binding, Node, Refusal, Value, attributes, constant, info, is_constant, op_name
+from tensorbus.plugin import (
+    Array,
+    Binding,
+    Node,
+    Refusal,
+    Value,
+    attributes,
+    constant,
+    info,
+    is_constant,
+    op_name,
+)
 from tensorbus_webgpu._formulas import FUNCTIONS, formula
 from tensorbus_webgpu._types import TYPES, type_name
 
@@ -124,7 +135,9 @@ class Shader:
         ]
         return f"({' + '.join(terms) or '0u'})"
 
-    def broadcast(self, index: str, value: Value, onto: Value, axes: slice = slice(None), shift: int = 0) -> str:
+    def broadcast(
+        self, index: str, value: Value, onto: Value, axes: slice = slice(None), shift: int = 0
+    ) -> str:
         """The index in `value` for an index in `onto`, over `axes` of both, with `shift` axes of 1 appended."""
         dims, wanted = (list(info(each).shape or ())[axes] for each in (value, onto))
         sizes, target = (list(self._binding.shape(each))[axes] for each in (value, onto))

@@ -131,32 +131,34 @@ class WebGpuPlan(Plan):
             return STATUS, 0, 4
         if isinstance(tensor, Buffer):
             self._fixed[tensor] = tensor
-            return tensor, 0, self._bound_size(tensor.nbytes, "a table")
+            return tensor, 0, _bound_size(tensor.nbytes)
         value = self._layout.aliases.get(tensor, tensor)
-        size = self._bound_size(self._binding.info(value).nbytes, repr(value.name))
+        nbytes, subgraph = self._binding.info(value).nbytes, self._task.subgraph
+        if reason := self._gpu.oversize(value.name, nbytes):
+            raise Refusal(reason, filter(None, (tensor.producer(), *subgraph.consumers(tensor))))
+        size = _bound_size(nbytes)
         if value in self._layout.offsets:
             return _WORKSPACE, self._layout.offsets[value], size
-        if value in self._task.subgraph.parameters:
+        if value in subgraph.parameters:
             self._fixed[value] = self._fixed.get(value) or self._binding.upload(self._binding.value(value))
         elif is_constant(value):
             self._fixed[value] = self._task.weight(value)
         return value, 0, size
 
-    def _bound_size(self, nbytes: int, name: str) -> int:
-        if nbytes > self._gpu.largest_tensor:
-            raise Refusal(f"binds at most {self._gpu.largest_tensor:,} bytes, and {name} has {nbytes:,}")
-        return max(nbytes + -nbytes % 8, 8)
-
     def _lasting_commands(self, workspace: Any) -> list[Command | None]:
         buffers = self._fixed | {_WORKSPACE: Buffer(workspace, np.dtype(np.uint8), (self.workspace_bytes,))}
         return [
-            self._command(dispatch, buffers) if all(key in buffers for key, _, _ in dispatch.tensors) else None
+            self._command(dispatch, buffers)
+            if all(key in buffers for key, _, _ in dispatch.tensors)
+            else None
             for dispatch in self._dispatches
         ]
 
     def _command(self, dispatch: _Dispatch, buffers: Mapping[Any, Buffer]) -> Command:
         spans = [(buffers[key].handle, offset, size) for key, offset, size in dispatch.tensors]
-        return Command(dispatch.pipeline, self._gpu.bind_group(dispatch.arguments, spans), dispatch.workgroups)
+        return Command(
+            dispatch.pipeline, self._gpu.bind_group(dispatch.arguments, spans), dispatch.workgroups
+        )
 
     def _profile(self, commands: Sequence[Command], launch: Launch) -> None:
         remaining, start = iter(commands), time.perf_counter_ns()
@@ -171,3 +173,8 @@ class WebGpuPlan(Plan):
         self._gpu.read(status.handle, code)  # which waits too
         if code[0]:
             raise ExecutionError(self._errors[code[0] - 1])
+
+
+def _bound_size(nbytes: int) -> int:
+    """A binding holds whole elements of any type, and at least one."""
+    return max(nbytes + -nbytes % 8, 8)

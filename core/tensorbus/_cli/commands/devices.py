@@ -51,6 +51,7 @@ def _device(runtime: Any, label: str) -> dict[str, Any]:
         options = [dataclasses.asdict(option) for option in describe(device.Options)]
     except PluginError:  # the probe meets the same error, and reports it
         options = []
+    probed = probe_device(runtime, label)  # first, since a driver learns what it drives only when it opens
     return {
         "name": label,
         "description": device.description,
@@ -59,7 +60,7 @@ def _device(runtime: Any, label: str) -> dict[str, Any]:
         "memory": "host" if device.memory is None else "device",
         "capacity": None if device.memory is None else device.memory.capacity,
         "options": options,
-        **probe_device(runtime, label)._asdict(),
+        **probed._asdict(),
     }
 
 

@@ -47,7 +47,9 @@ def _gemm(work: Work) -> None:
     column_stride, b_step = map(shader.uint, (depth, 1) if given["transB"] else (1, columns))
     element = f"{shader.float(given['alpha'])} * sum"
     if (bias := work.input(2)) and given["beta"]:
-        element += f" + {shader.float(given['beta'])} * {shader.load(bias, shader.broadcast('at', bias, result))}"
+        element += (
+            f" + {shader.float(given['beta'])} * {shader.load(bias, shader.broadcast('at', bias, result))}"
+        )
     _tiled(
         work,
         shader,
@@ -152,7 +154,9 @@ def _sums(height: int, vectors: int, a: str, b: str) -> str:
     rows, quads = range(height), range(vectors)
     lines = [f"var s{r}_{q} = vec4f();" for r in rows for q in quads]
     for q in quads:
-        lines.append(f"let c{q} = min(first_column + (vec4u(0, 1, 2, 3) + {4 * q}) * across, vec4u(columns - 1));")
+        lines.append(
+            f"let c{q} = min(first_column + (vec4u(0, 1, 2, 3) + {4 * q}) * across, vec4u(columns - 1));"
+        )
     lines.append("for (var tap = 0u; tap < taps; tap++) {")
     lines += [f"let a{r} = left(batch, min(first_row + {r}, rows - 1), tap);" for r in rows]
     lines += [f"let b{q} = right(batch, c{q}, tap); let in{q} = b{q} != vec4u(PADDING);" for q in quads]

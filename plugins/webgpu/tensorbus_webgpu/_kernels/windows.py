@@ -39,7 +39,10 @@ def _pool(work: Work) -> None:
 def _resize(work: Work) -> None:
     """The core says which elements make each new one. A table holds each one's offset and weight."""
     shader, shape, result = work.shader(), work.shape(0), work.result_shape
-    changed = {each.axis: each for each in Resampling.of(attributes(work.node), shape, None, *map(work.contents, (2, 3)))}
+    changed = {
+        each.axis: each
+        for each in Resampling.of(attributes(work.node), shape, None, *map(work.contents, (2, 3)))
+    }
     # An image's axes are always looked up, or a size that happens to stay would need another kernel.
     axes = [axis for axis in range(len(shape)) if axis in changed or axis >= 2]
     strides, entries, lookups, taps = strides_of(shape), [np.zeros((0, 2), np.int32)], [], []
