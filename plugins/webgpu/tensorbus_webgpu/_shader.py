@@ -1,4 +1,4 @@
-"""Writes one WGSL kernel. Sizes go into its arguments and never into its text, so one text fits all shapes."""
+"""Writes one WGSL kernel. Sizes are its arguments and never in its text, so one text fits all shapes."""
 
 from __future__ import annotations
 
@@ -138,7 +138,7 @@ class Shader:
     def broadcast(
         self, index: str, value: Value, onto: Value, axes: slice = slice(None), shift: int = 0
     ) -> str:
-        """The index in `value` for an index in `onto`, over `axes` of both, with `shift` axes of 1 appended."""
+        """The index in `value` for an index in `onto`, over `axes` of both. `shift` appends axes of 1."""
         dims, wanted = (list(info(each).shape or ())[axes] for each in (value, onto))
         sizes, target = (list(self._binding.shape(each))[axes] for each in (value, onto))
         missing = [1] * (len(target) - len(sizes) - shift)

@@ -8,7 +8,7 @@ from tensorbus.plugin import Value, info
 
 
 class ElementType(NamedTuple):
-    """The type of a variable, that of a buffer's elements, and how element `{i}` of buffer `{t}` is copied."""
+    """The types of a variable and of a buffer's words, and how element `{i}` of buffer `{t}` is copied."""
 
     variable: str
     stored: str

@@ -96,13 +96,14 @@ def _gather(work: Work) -> None:
     outer, which, inner = (shader.coordinate("i", sizes, each) for each in range(3))
     index = shader.load(work.input(1), which)
     is_wide = type_name(work.input(1)) == "int64"
+    at = f"({outer} * size + index) * {shader.uint(sizes[2])} + {inner}"
     message = f"{describe(work.node)}: an index is out of range for an axis of size {shape[axis]}"
     body = f"""
         let size = {shader.uint(shape[axis])};
         let given = {index if is_wide else f"vec2i({index}, {index} >> 31)"};
         let index = u32(given.x) + select(0, size, given.x < 0);
         if index >= size || given.y != (given.x >> 31) {{ {shader.fail(message)} return; }}
-        put(i, {shader.load(work.input(0), f"({outer} * size + index) * {shader.uint(sizes[2])} + {inner}")});"""
+        put(i, {shader.load(work.input(0), at)});"""
     shader.run(math.prod(sizes), body)
 
 
