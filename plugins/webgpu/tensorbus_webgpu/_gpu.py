@@ -153,7 +153,7 @@ class Gpu(Memory):
             self._device.queue.submit([encoder.finish()])
             self.read(results, stamps)
             tick: float = libf.wgpuQueueGetTimestampPeriod(self._device.queue._internal)
-        return ((stamps[:, :2] - stamps[0, 0]) * tick).astype(np.int64)
+        return np.asarray((stamps[:, :2] - stamps[0, 0]) * tick, np.int64)
 
     def wait(self) -> None:
         """Block until all that is queued has been done."""

@@ -16,7 +16,6 @@ from tensorbus.plugin import (
     Refusal,
     Value,
     attributes,
-    constant,
     info,
     is_constant,
     op_name,
@@ -169,7 +168,7 @@ class Shader:
             if value in known:
                 found = known[value]
             elif is_inlined(value):
-                found = self.float(constant(value).item())
+                found = self.float(self._binding.value(value).item())
             else:
                 by_channel = position and op_name(node) == "BatchNormalization"
                 shift = max(len(self._binding.shape(result)) - 2, 0) if by_channel else 0

@@ -50,6 +50,7 @@ class WebGpuTask(Task):
     def weight(self, value: Value) -> Buffer:
         if value not in self._weights:
             array = constant(value)
+            assert array is not None
             self._weights[value] = self._session.upload(array)
             release_pages(array)
         return self._weights[value]
