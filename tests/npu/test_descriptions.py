@@ -26,7 +26,7 @@ def test_a_file_gives_the_options(tmp_path):
     file = tmp_path / "chip.yaml"
     file.write_text("version: 1\r\narray: [8, 4]\r\nclock_mhz: 250\r\ndram_gb_per_s: 1e0\r\n", "utf-8-sig")
     assert roof(chip=file) == (8e9, 1e9)
-    assert roof(chip=str(file), clock_mhz=500) == (16e9, 1e9)
+    assert roof(chip=str(file), clock_mhz=500) == roof(chip=file, array="8 x 8") == (16e9, 1e9)
     file.write_text("array: [8, 4]\nweights: int99\n")
     with pytest.raises(tensorbus.ConfigError, match=r"chip\.yaml:2: weights: unknown number format 'int99'"):
         roof(chip=file)

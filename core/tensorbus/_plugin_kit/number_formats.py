@@ -52,7 +52,7 @@ _KNOWN = (
     "The formats are float32, float16, bfloat16, float8_e4m3, float8_e5m2, int2 to int16, uint2 to uint16, "
     "mxfp8, mxfp8_e5m2, mxfp6, mxfp6_e3m2, mxfp4 and mxint8. A name may end in _tensor, _channel or _block32."
 )
-_finfo: Callable[[DType], Any] = ml_dtypes.finfo
+_finfo: Callable[[DType], Any] = functools.cache(ml_dtypes.finfo)
 _normal_axes = functools.lru_cache(np.lib.array_utils.normalize_axis_tuple)
 _MX_BLOCK = 32
 _MX_EXPONENTS = 127
@@ -193,7 +193,7 @@ class NumberFormat:
         first, last = self.code_range
         peak, zero = np.maximum(-low, high), np.zeros(np.broadcast(low, high).shape, np.float32)
         if self.scale_rule in _POWERS_OF_TWO:
-            return self._power_of_two(peak), zero
+            return self._power_of_two(np.asarray(peak)), zero
         scale = (high - low) / (last - first) if self.scale_rule == "asymmetric" else peak / last
         single = np.finfo(np.float32)
         scale = np.where(scale > 0, np.clip(scale, single.tiny, single.max), 1).astype(np.float32)
@@ -218,7 +218,10 @@ class NumberFormat:
             codes = np.nan_to_num(codes, copy=False)
         if self.is_integer:
             codes += zeros
-        tables = groups.table(scales).copy(), groups.table(zeros).astype(self.dtype)
+        tables = (
+            groups.table(scales).copy(),
+            groups.table(np.broadcast_to(zeros, scales.shape)).astype(self.dtype),
+        )
         return Quantized(groups.ungrouped(codes).astype(self.dtype), *tables, saturated)
 
     def round(
@@ -248,6 +251,8 @@ class NumberFormat:
                     scales, zeros = _calibrated_scale(self, *covering)
                 elif self.scale_rule == "asymmetric":
                     scales, zeros = self.scale_for(-groups.greatest(-x), groups.greatest(x))
+                elif self.scale_rule in _POWERS_OF_TWO:
+                    scales = self._power_of_two(groups.greatest(np.abs(x)).astype(np.float64))
                 else:
                     scales, zeros = self.scale_for(0, groups.greatest(np.abs(x)))
                 x = x / scales
@@ -269,10 +274,8 @@ class NumberFormat:
 
     def _to_float_grid(self, x: Array) -> Array:
         """Rounds as if the exponent had no upper limit. ml-dtypes' casts know only one rounding."""
-        own, wide = _finfo(self.dtype), np.finfo(x.dtype)
-        exponent_mask = ((1 << wide.nexp) - 1) << wide.nmant
-        step = (x.view(f"i{x.itemsize}") & exponent_mask).view(x.dtype)
-        step.clip(float(own.smallest_normal), 2.0 ** (wide.maxexp - 1), out=step)
+        own, step = _finfo(self.dtype), _leading_power(x)
+        step.clip(float(own.smallest_normal), 2.0 ** (_finfo(x.dtype).maxexp - 1), out=step)
         step *= float(own.eps)
         codes = x / step
         _ROUNDERS[self.rounding](codes, out=codes)
@@ -282,18 +285,16 @@ class NumberFormat:
     def _power_of_two(self, peak: Array) -> Array:
         last = self.code_range[1]
         top = math.floor(math.log2(last))
-        fraction, exponent = np.frexp(peak)
-        scaled, exponent = fraction * 2.0 ** (top + 1), exponent - 1 - top
+        power = _leading_power(peak)
         if self.scale_rule == "ceil":
-            exponent = exponent + (scaled > last)
+            power *= 1 + (peak > power * (last / 2**top))
         elif self.scale_rule == "even":
-            step = 1.0 if self.is_integer else 2.0**top * float(_finfo(self.dtype).eps)
-            exponent = exponent + (scaled >= 2.0 ** (top + 1) - step / 2)
+            step = 2.0**-top if self.is_integer else float(_finfo(self.dtype).eps)
+            power *= 1 + (peak >= power * (2 - step / 2))
         shift = top if self.is_integer else 0  # OCP reads an integer as a fraction below 2
-        least, most = -_MX_EXPONENTS - shift, _MX_EXPONENTS - shift
-        return np.asarray(
-            np.ldexp(1.0, np.where(peak > 0, np.minimum(np.maximum(exponent, least), most), least)),
-            np.float32,
+        power *= 2.0**-top
+        return power.clip(2.0 ** (-_MX_EXPONENTS - shift), 2.0 ** (_MX_EXPONENTS - shift), out=power).astype(
+            np.float32
         )
 
     @classmethod
@@ -312,6 +313,12 @@ class NumberFormat:
     def replace(self, **changes: Any) -> Self:
         """The same format with some attributes changed."""
         return dataclasses.replace(self, **changes)
+
+
+def _leading_power(x: Array) -> Array:
+    """The greatest power of two that each magnitude reaches, by clearing all bits but the exponent's."""
+    wide = _finfo(x.dtype)
+    return np.asarray(x.view(f"i{x.itemsize}") & (((1 << wide.nexp) - 1) << wide.nmant)).view(x.dtype)
 
 
 @functools.lru_cache(maxsize=4096)

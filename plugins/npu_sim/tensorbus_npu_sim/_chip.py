@@ -6,10 +6,11 @@
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Any, Literal, NamedTuple, Self
 
 from tensorbus.plugin import Calibration, ConfigError, NumberFormat, did_you_mean, parse_options
 from tensorbus_npu_sim._operators import KNOWN
@@ -24,6 +25,28 @@ def _setting(default: Any, meaning: str, **limits: float) -> Any:
     if default is dict:
         return field(default_factory=dict, metadata=metadata)
     return field(default=default, metadata=metadata)
+
+
+class ArrayShape(NamedTuple):
+    """Written as `[32, 16]` or as `32x16`."""
+
+    rows: int
+    columns: int
+
+    @classmethod
+    def parse_setting(cls, data: Any, path: tuple[str | int, ...], base: Path | None) -> Self:
+        sides = re.split("[xX,*\N{MULTIPLICATION SIGN}]", data) if isinstance(data, str) else data
+        return cls(*parse_options(_Sides, {"array": sides}, path=path[:-1]).array)
+
+    @classmethod
+    def setting_schema(cls) -> dict[str, Any]:
+        pair = {"type": "array", "items": {"type": "integer", "minimum": 1}, "minItems": 2, "maxItems": 2}
+        return {"anyOf": [pair, {"type": "string"}]}
+
+
+@dataclass(frozen=True)
+class _Sides:
+    array: tuple[int, int] = _setting(None, "rows and columns", min=1, max=1 << 16)
 
 
 @dataclass(frozen=True)
@@ -64,7 +87,7 @@ class Chip:
     """All that a chip's file may hold."""
 
     version: Literal[1] = _setting(1, "the version of a chip file's format")
-    array: tuple[int, int] = _setting((32, 32), "rows and columns of multipliers", min=1, max=1 << 16)
+    array: ArrayShape = _setting(ArrayShape(32, 32), "rows and columns of multipliers, as [32, 32] or 32x32")
     dataflow: Dataflow = _setting("weight_stationary", "what stays in the array while the rest flows by")
     clock_mhz: float = _setting(1000, "the clock", min=1e-3, max=1e9)
     sram_kib: float = _setting(2048, "the memory on the chip, for tiles and activations", min=0, max=1e12)
