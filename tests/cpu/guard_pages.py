@@ -4,6 +4,7 @@ import ctypes
 import itertools
 import math
 import mmap
+import sys
 
 import numpy as np
 
@@ -13,6 +14,14 @@ from tensorbus_cpu._jit.tensors import Storage
 _sides = itertools.cycle([True, True, False])
 
 
+def _forbid(address, size):
+    if sys.platform == "win32":
+        no_access, earlier = 1, ctypes.c_ulong()
+        assert ctypes.windll.kernel32.VirtualProtect(address, size, no_access, ctypes.byref(earlier))
+    else:
+        assert ctypes.CDLL(None).mprotect(address, size, 0) == 0
+
+
 def guarded_empty(dtype, shape):
     """An array of NaN bytes that ends at a guard page or, now and then, starts at one."""
     nbytes, page = math.prod(shape) * np.dtype(dtype).itemsize, mmap.PAGESIZE
@@ -20,10 +29,7 @@ def guarded_empty(dtype, shape):
     whole = np.frombuffer(mmap.mmap(-1, room + 2 * page), np.uint8)
     whole[:] = 0xFF
     for start in (0, page + room):
-        assert (
-            ctypes.CDLL(None).mprotect(ctypes.c_void_p(whole.ctypes.data + start), ctypes.c_size_t(page), 0)
-            == 0
-        )
+        _forbid(ctypes.c_void_p(whole.ctypes.data + start), ctypes.c_size_t(page))
     start = page + (room - nbytes) * next(_sides)
     return whole[start : start + nbytes].view(dtype).reshape(shape)
 

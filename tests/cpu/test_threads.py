@@ -68,5 +68,7 @@ def test_concurrent_runs_agree_and_workers_end_with_the_runtime():
     ids=["fork", "exit during a run"],
 )
 def test_process_ends_cleanly(script, tmp_path):
+    if "fork" in script and not hasattr(os, "fork"):
+        pytest.skip("needs fork")
     (tmp_path / "model.onnx").write_bytes(CASE.model().SerializeToString())
     subprocess.run([sys.executable, "-c", PRELUDE + script, tmp_path / "model.onnx"], check=True, timeout=120)

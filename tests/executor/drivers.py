@@ -192,7 +192,7 @@ class Fragile(NumpyDevice):
     def multiply(self, x, w):
         order = x.flat[0]
         if order == CRASH:
-            ctypes.string_at(0)
+            print(ctypes.c_int.from_address(8).value)  # Windows would turn a fault in a call into an error
         while order == HANG:
             time.sleep(1)
         if order == EXIT:

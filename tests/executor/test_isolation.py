@@ -40,6 +40,7 @@ from tests.helpers import assert_outputs_match, normal, onnxruntime_outputs, tex
 from tests.project.commands import ROOT
 
 APART = {"devices": "fragile", "isolate": ["fragile"]}
+C_LIBRARY = "msvcrt" if sys.platform == "win32" else None
 SAMPLES = np.load(DIGITS / "samples.npy")
 
 
@@ -72,7 +73,7 @@ def test_a_runtimes_models_share_one_process_which_ends_with_it():
 
 
 @pytest.mark.parametrize(
-    ("order", "message"), [(CRASH, "died of Segmentation"), (EXIT, "ended with status 7")]
+    ("order", "message"), [(CRASH, "died of (Segmentation|Windows exception 0xC0000005)"), (EXIT, "ended with status 7")]
 )
 def test_a_crash_is_a_loss_and_the_next_request_restarts_it(runtime, order, message):
     two, three = (runtime.compile(times(factor), **APART) for factor in (2, 3))
@@ -266,7 +267,7 @@ def test_a_device_that_no_pickle_holds_is_made_again():
         name = "native"
 
         def __init__(self, factor):
-            self.pointer, library = ctypes.pointer(ctypes.c_float(factor)), ctypes.CDLL(None)
+            self.pointer, library = ctypes.pointer(ctypes.c_float(factor)), ctypes.CDLL(C_LIBRARY)
             self.kernels = {"MatMul": lambda x, w: x * np.float32(self.pointer[0] * library.abs(-1))}
 
     with runtime_with(Native(factor=7)) as own:

@@ -196,6 +196,13 @@ def test_quantized_operators_of_saved_optimised_models():
     check("MatMulInteger16", random.bytes(np.int16, 2, 3) // 9, random.bytes(np.int16, 3, 4))
 
 
+@pytest.mark.parametrize("shape", [(1, 1), (1, 6), (6, 1), (9, 40), (1, 12, 5)])
+def test_dynamic_time_warping(shape):
+    costs = Random()(*shape)
+    check("DynamicTimeWarping", costs)
+    check("DynamicTimeWarping", costs.round())  # with ties
+
+
 def test_plain_operators():
     random, ranked = Random(), ("static", "dynamic")
     x = random(2, 3, 4, 4)

@@ -20,6 +20,7 @@ from tensorbus._device.isolation.service import ModulePlaces, refuse_endless_wor
 from tensorbus.errors import InvalidParameterError
 
 _EXIT_SECONDS = 2.0
+_FIRST_WINDOWS_CRASH = 0xC0000000
 
 
 class WorkerDied(Exception):
@@ -160,6 +161,8 @@ class Worker:
             return WorkerDied("was stopped", expected=True)
         if status is None:
             return WorkerDied("closed its connection, and was killed")
+        if status >= _FIRST_WINDOWS_CRASH:
+            return WorkerDied(f"died of Windows exception 0x{status:X}")
         return WorkerDied(
             f"died of {signal.strsignal(-status)}" if status < 0 else f"ended with status {status}"
         )

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from tensorbus._graph import TensorInfo, attributes, constant, info
+from tensorbus._graph import Array, Symbol, TensorInfo, attributes, constant, info
 from tensorbus._ops.definition import Builder, Operator, Upgrade
 from tensorbus._ops.dtypes import INT64, in_float32
 from tensorbus._ops.nn.common import check_choice, check_min_rank, inputs_of, shared_type
@@ -94,6 +94,36 @@ def _infer_inverse(x: TensorInfo) -> TensorInfo:
     return TensorInfo(shared_type(x), x.shape)
 
 
+def _infer_warping(costs: TensorInfo) -> TensorInfo:
+    if costs.shape is not None:
+        if len(costs.shape) not in (2, 3) or 0 in costs.shape:
+            raise ValueError("the costs must be one matrix, and not an empty one")
+        if len(costs.shape) == 3:
+            same_dim(costs.shape[0], 1, "the batch and 1")
+    return TensorInfo(np.dtype(np.int32), (2, Symbol()))
+
+
+def _warping_path(costs: Array) -> Array:
+    """The rows and columns of the cheapest way from corner to corner. Any tie goes along the row."""
+    rows, columns = costs.shape[-2:]
+    costs = costs.reshape(rows, columns)
+    totals = np.full((rows + 1, columns + 1), np.inf, np.float32)
+    totals[0, 0] = 0
+    moves = np.zeros((rows, columns), np.int8)
+    for diagonal in range(rows + columns - 1):  # the cells of one do not depend on each other
+        i = np.arange(max(0, diagonal - columns + 1), min(rows, diagonal + 1))
+        j = diagonal - i
+        both, down, along = before = totals[i, j], totals[i, j + 1], totals[i + 1, j]
+        moves[i, j] = np.select([(both < down) & (both < along), (down < both) & (down < along)], [0, 1], 2)
+        totals[i + 1, j + 1] = costs[i, j] + np.choose(moves[i, j], before)
+    path, row, column = [], rows - 1, columns - 1
+    while row >= 0 and column >= 0:
+        path.append((row, column))
+        move = int(moves[row, column])
+        row, column = row - (move != 2), column - (move != 1)
+    return np.array(path[::-1], np.int32).T
+
+
 LOWERINGS: dict[str, Upgrade] = {
     "CDist": _distances,
     "ConvTransposeWithDynamicPads": _transposed_convolution,
@@ -107,4 +137,7 @@ LOWERINGS: dict[str, Upgrade] = {
     "Unique": _unique,
 }
 
-OPERATORS = [Operator("com.microsoft.Inverse", _infer_inverse, in_float32(np.linalg.inv))]
+OPERATORS = [
+    Operator("com.microsoft.DynamicTimeWarping", _infer_warping, _warping_path, data_dependent=True),
+    Operator("com.microsoft.Inverse", _infer_inverse, in_float32(np.linalg.inv)),
+]

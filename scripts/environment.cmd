@@ -1,0 +1,9 @@
+@echo off
+rem Called by the other .cmd scripts, with an extra: sets ROOT and VENV, and installs the checkout if need be.
+for %%F in ("%~dp0..") do set "ROOT=%%~fF"
+set "VENV=%ROOT%\.venv"
+if defined TENSORBUS_VENV set "VENV=%TENSORBUS_VENV%"
+set TENSORBUS_VENV=
+if not defined PYTHON py -3 -c "" >nul 2>&1 && set "PYTHON=py"
+if not defined PYTHON set "PYTHON=python"
+"%PYTHON%" "%ROOT%\scripts\set_up_windows.py" "%VENV%" %1

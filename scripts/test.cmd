@@ -1,0 +1,7 @@
+@echo off
+rem Set up .venv if need be, and run the tests that are meant for Windows. Arguments go to pytest.
+setlocal
+call "%~dp0environment.cmd" platform-test
+if errorlevel 1 exit /b 2
+cd /d "%ROOT%"
+"%VENV%\Scripts\python.exe" -m pytest --quiet tests\cpu tests\executor tests\frontends tests\cli %*
