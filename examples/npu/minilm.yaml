@@ -5,6 +5,7 @@ dataset:
   path: sentences.csv
   text: &text {column: sentence, tokenizer: Xenova/all-MiniLM-L6-v2}
   batch: 1
+task: embeddings
 devices: [npu_sim, cpu]
 options:
   npu_sim:
