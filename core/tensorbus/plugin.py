@@ -23,6 +23,7 @@ from tensorbus._contract import (
     Plan,
     Refusal,
     Session,
+    ShapeFormulas,
     Step,
     Task,
     Tolerance,
@@ -84,6 +85,7 @@ from tensorbus._plugin_kit import (
     plan_memory,
 )
 from tensorbus._schema import parse as parse_options
+from tensorbus._tensors import Traced
 from tensorbus.errors import (
     ConfigError,
     DeviceError,
@@ -152,6 +154,7 @@ __all__ = [
     "Runtime",
     "Session",
     "Shape",
+    "ShapeFormulas",
     "SimulatedMemory",
     "StateTie",
     "Step",
@@ -163,6 +166,7 @@ __all__ = [
     "TensorbusError",
     "TensorbusWarning",
     "Tolerance",
+    "Traced",
     "Value",
     "Window",
     "WorkspaceLayout",

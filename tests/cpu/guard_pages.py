@@ -8,6 +8,7 @@ import sys
 
 import numpy as np
 
+from tensorbus._executor.shape_binding import ShapeBinder
 from tensorbus_cpu._jit import binder, plan
 from tensorbus_cpu._jit.tensors import Storage
 
@@ -54,15 +55,18 @@ def guard_every_tensor(monkeypatch):
     plain_view, plain_launch = binder.Binder._view, plan.JitPlan.launch
 
     def view(self, storage, dtype, shape, order):
-        homes = self.__dict__.setdefault("homes", {})
+        homes = self.binding.__dict__.setdefault("homes", {})
         if storage.slot is None and storage not in homes:
-            array = guarded_empty(dtype, shape) if storage.array is None else guarded_copy(storage.array)
-            homes[storage] = Storage(array)
+            contents = storage.contents(self.binding) if storage.contents else storage.array
+            homes[storage] = Storage(
+                guarded_empty(dtype, shape) if contents is None else guarded_copy(contents)
+            )
         return plain_view(self, homes.get(storage, storage), dtype, shape, order)
 
     def launch(self, inputs, launch):
         results = plain_launch(self, [guarded_copy(array) for array in inputs], _GuardedLaunch(launch))
         return [np.array(result) for result in results]
 
+    monkeypatch.setattr(ShapeBinder, "bind", ShapeBinder.bind_by_rules)  # each shape gets its own pages
     monkeypatch.setattr(binder.Binder, "_view", view)
     monkeypatch.setattr(plan.JitPlan, "launch", launch)

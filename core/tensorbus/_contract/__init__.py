@@ -14,6 +14,7 @@ from tensorbus._contract.task import (
     MemoryRegion,
     Plan,
     Refusal,
+    ShapeFormulas,
     Step,
     Task,
 )
@@ -38,6 +39,7 @@ __all__ = [
     "Plan",
     "Refusal",
     "Session",
+    "ShapeFormulas",
     "Step",
     "Task",
     "Tolerance",

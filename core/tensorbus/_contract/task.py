@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Container, Iterable, Sequence
+from collections.abc import Callable, Container, Iterable, Sequence, Set
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 import onnx_ir as ir
 
 from tensorbus._graph import Array, DType, TensorInfo, origins_of
 from tensorbus.errors import InvalidParameterError, TensorbusError
+
+Result = TypeVar("Result")
 
 
 class Refusal(TensorbusError):
@@ -75,7 +77,12 @@ class MemoryRegion:
 
 
 class Binding(ABC):
-    """The shapes of a subgraph's values for one set of inputs, and the resources of the plan for them."""
+    """The shapes of a subgraph's values for one set of inputs, and the resources of the plan for them.
+
+    `formulas` gives the same shapes as formulas, where the core has them. A device may ignore it.
+    """
+
+    formulas: ShapeFormulas | None = None
 
     @abstractmethod
     def info(self, value: ir.Value) -> TensorInfo:
@@ -99,6 +106,30 @@ class Binding(ABC):
     def on_close(self, close: Callable[[], object]) -> None:
         """Have `close` called once when the core drops this plan, after its last launch has ended."""
         raise InvalidParameterError("this binding belongs to no plan, so nothing closes it")
+
+
+class ShapeFormulas(ABC):
+    """A binding's sizes as entries of a table of formulas, so that a device need not bind each shape anew.
+
+    Attributes:
+        table: stands for the table. It is the same object for all bindings that share one, and can be
+            referred to weakly. What was recorded with one table means nothing with another.
+    """
+
+    table: object
+
+    @abstractmethod
+    def record(self, function: Callable[[Binding], Result]) -> tuple[Result, Set[int]]:
+        """Call a pure function with a binding whose sizes are `Traced`, and return its result and guards.
+
+        For any binding of this table whose `numbers` are true at all the guards, the function would give
+        the same result, with `numbers[x.index]` for each `Traced` x in it. Outside the call, use only
+        their `index`.
+        """
+
+    @abstractmethod
+    def numbers(self) -> Sequence[Any]:
+        """The value of each entry of the table for this binding."""
 
 
 class Launch(ABC):

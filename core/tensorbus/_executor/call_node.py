@@ -17,7 +17,17 @@ from tensorbus._executor.plan_binding import HeldPlan, bind_plan
 from tensorbus._executor.program import PLANS_KEPT, BoundedCache, Instruction, Program
 from tensorbus._executor.request import LaunchTarget, RequestContext
 from tensorbus._executor.shape_binding import BoundShapes, ShapeBinder, specialise
-from tensorbus._graph import Subgraph, TensorInfo, constant, info, op_name, origins, origins_of, whole
+from tensorbus._graph import (
+    Subgraph,
+    TensorInfo,
+    collector_paused,
+    constant,
+    info,
+    op_name,
+    origins,
+    origins_of,
+    whole,
+)
 from tensorbus._placement import Flow, PlacementRecord, Reasons, StageRecord, format_reasons
 from tensorbus.errors import DeviceError, ExecutionError, PlacementError, ShapeError
 
@@ -199,7 +209,8 @@ class CallNode(Instruction):
     def _entry(self, key: Hashable, tensors: Sequence[Any], request: int) -> _ShapeEntry:
         if self._replacement is not None:
             return _ShapeEntry(fallback=self._replacement)
-        entry = holding([self._cache.lock], self._fill_cache, key, tensors, request)
+        with collector_paused():
+            entry = holding([self._cache.lock], self._fill_cache, key, tensors, request)
         self.session.garbage.collect()  # the plan that made way for this one
         return entry
 
@@ -232,7 +243,7 @@ class CallNode(Instruction):
             task = self._task
             if task is None:
                 task, shapes = self._compile(specialise(self._computed, shapes)), BoundShapes({})
-            entry.held = bind_plan(self.session, task, shapes)
+            entry.held = bind_plan(self.session, task, shapes, self._target.nodes)
             entry.plan = entry.held.plan
         return entry
 

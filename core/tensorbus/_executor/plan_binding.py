@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
-
-import onnx_ir as ir
 
 from tensorbus._contract import Plan, Refusal, oversize
 from tensorbus._device import DeviceSession, Garbage, HeldTask, OversizeError, Scope
 from tensorbus._executor.shape_binding import BoundShapes
-from tensorbus._graph import Array, DType, Subgraph, excess, origins_of
+from tensorbus._graph import Array, DType, Subgraph, excess
 from tensorbus.errors import InvalidParameterError, OutOfMemoryError
 
 
@@ -26,8 +24,8 @@ class HeldPlan:
 
 
 class _PlanBinding(BoundShapes):
-    def __init__(self, infos: dict[ir.Value | None, Any], session: DeviceSession, scope: Scope) -> None:
-        super().__init__(infos)
+    def __init__(self, shapes: BoundShapes, session: DeviceSession, scope: Scope) -> None:
+        super().__init__(shapes.infos, shapes.formulas)
         self._session = session
         self._scope = scope
 
@@ -46,10 +44,10 @@ class _PlanBinding(BoundShapes):
         return self._scope
 
 
-def bind_plan(session: DeviceSession, held: HeldTask, shapes: BoundShapes) -> HeldPlan:
+def bind_plan(session: DeviceSession, held: HeldTask, shapes: BoundShapes, nodes: Sequence[str]) -> HeldPlan:
     """Raises `Refusal` if the device does, or if its memory cannot hold what a launch would need."""
     bound = HeldPlan(held, session.garbage)
-    binding = _PlanBinding(shapes.infos, session, bound.scope)
+    binding = _PlanBinding(shapes, session, bound.scope)
 
     def bind() -> Plan:
         _refuse_oversize(session, held.subgraph, shapes)
@@ -63,9 +61,7 @@ def bind_plan(session: DeviceSession, held: HeldTask, shapes: BoundShapes) -> He
             raise OutOfMemoryError(f"the tensors between these nodes need {reason}")
         return plan
 
-    bound.plan = bound.scope.filling(
-        session.shared.call, session, "bind", origins_of(held.subgraph.nodes), bind
-    )
+    bound.plan = bound.scope.filling(session.shared.call, session, "bind", nodes, bind)
     return bound
 
 

@@ -217,6 +217,8 @@ class RequestContext(Launch):
     def _grow_workspace(self, heap: Heap | None, nodes: Sequence[str], nbytes: int) -> None:
         if heap is not None:
             self.wait(heap)
+        elif self.host_workspace_bytes:  # shapes are growing, and a new block faults all its pages in again
+            nbytes = max(nbytes, self.host_workspace_bytes * 5 // 4)
         for each in [each for each in self._workspaces if each is heap or (each is not None and each.lost)]:
             self._free_workspace(each)
         if heap is None:

@@ -3,20 +3,23 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Collection, Hashable, Iterable, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
 from operator import attrgetter
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import onnx_ir as ir
 
-from tensorbus._contract import Binding
+from tensorbus._contract import Binding, ShapeFormulas
 from tensorbus._device import to_host
+from tensorbus._executor.shape_tracing import InexactRule, InfoFormula, RootSizes, ShapeRule, StageFormulas
 from tensorbus._graph import (
+    SMALL,
     Array,
     Claim,
     Subgraph,
     TensorInfo,
+    attributes,
     constant,
     constant_value,
     copy_node,
@@ -26,28 +29,78 @@ from tensorbus._graph import (
     op_name,
     set_info,
 )
-from tensorbus._ops import Operation
+from tensorbus._ops import Operation, Operator, builtin_operators
 from tensorbus._placement import SHAPE_READERS, Flow, Role
 from tensorbus._tensors import frozen, shape_fits
 from tensorbus.errors import InvalidParameterError, ShapeError
 
+Result = TypeVar("Result")
+
 _SHAPE_OF = attrgetter("shape")
+_TRACES_KEPT = 8
 
 
 class BoundShapes(Binding):
-    """The shapes of a subgraph's values for one request. `infos` holds only those that vary."""
+    """The shapes of a subgraph's values for one request. Those that vary are in `infos` or `formulas`."""
 
-    def __init__(self, infos: dict[ir.Value | None, Any]) -> None:
+    formulas: _EvaluatedFormulas | None
+
+    def __init__(self, infos: dict[ir.Value | None, Any], formulas: _EvaluatedFormulas | None = None) -> None:
         self.infos = infos
+        self.formulas = formulas
 
     def info(self, value: ir.Value) -> TensorInfo:
-        return self.infos.get(value) or info(value)
+        return (self.formulas and self.formulas.info(value)) or self.infos.get(value) or info(value)
 
     def value(self, value: ir.Value) -> Array:
         contents = constant(value) if is_constant(value) else self.info(value).value
         if contents is None:
             raise InvalidParameterError(f"{value.name!r} is neither a parameter nor a constant")
         return contents
+
+
+class _TracedShapes(BoundShapes):
+    """Gives traced sizes, and integer contents as an array of them. Other contents that vary are pinned."""
+
+    def __init__(self, fixed: dict[ir.Value | None, Any], stage: StageFormulas) -> None:
+        super().__init__(fixed)
+        self._stage = stage
+
+    def info(self, value: ir.Value) -> TensorInfo:
+        formula = self._stage.infos.get(value)
+        return formula.traced if formula else super().info(value)
+
+    def value(self, value: ir.Value) -> Array:
+        formula = self._stage.infos.get(value)
+        if formula is None or formula.source is None:
+            return super().value(value)
+        table = self._stage.table
+        contents = formula.at(table.numbers).value
+        assert contents is not None
+        table.guards.add(table.call(lambda at: np.array_equal(contents, formula.at(at).value), True))  # type: ignore[arg-type]
+        return contents
+
+
+class _EvaluatedFormulas(ShapeFormulas):
+    table: StageFormulas
+
+    def __init__(self, stage: StageFormulas, numbers: list[Any], fixed: dict[ir.Value | None, Any]) -> None:
+        self.table = stage
+        self._numbers = numbers
+        self._traced = _TracedShapes(fixed, stage)
+        self._infos: dict[InfoFormula, TensorInfo] = {}
+
+    def info(self, value: ir.Value) -> TensorInfo | None:
+        formula = self.table.infos.get(value)
+        if formula is None:
+            return None
+        return self._infos.get(formula) or self._infos.setdefault(formula, formula.at(self._numbers))
+
+    def record(self, function: Callable[[Binding], Result]) -> tuple[Result, set[int]]:
+        return self.table.table.record(self._numbers, function, self._traced)
+
+    def numbers(self) -> Sequence[Any]:
+        return self.table.table.evaluate(self._numbers)
 
 
 class ShapeBinder:
@@ -74,9 +127,18 @@ class ShapeBinder:
         self.keyed = frozenset(value for value in self.roots if value in deciding or value in flow.keyed)
         self.shapes_suffice = not self.keyed and all(_is_typed_tensor(info(value)) for value in self.roots)
         self._fixed: dict[ir.Value | None, TensorInfo | None] = {None: None}
-        self._rules: list[tuple[Operation, Sequence[ir.Value | None], Sequence[ir.Value], bool]] = []
+        self._rules: list[ShapeRule] = []
+        self._signatures: dict[Hashable, int] = {}
         for node in sized_here:
             self._add_rule(flow, node)
+        self._may_trace = (
+            self.sizes_all
+            and all(_is_typed_tensor(info(root)) for root in self.roots)
+            and all(_holds_sizes(info(root)) for root in self.keyed)
+            and (bool(self.keyed) or not all(info(root).is_static for root in self.roots))
+        )
+        self._traces: tuple[StageFormulas, ...] = ()
+        self._misses = 0
 
     def key(self, tensors: Sequence[Any]) -> Hashable:
         """Equal for tensors that bind alike."""
@@ -93,18 +155,78 @@ class ShapeBinder:
 
     def bind(self, tensors: Sequence[Any]) -> BoundShapes:
         """Of a root that is not keyed, only `dtype` and `shape` are looked at."""
-        infos = self._fixed.copy()
-        for root, tensor in zip(self.roots, tensors, strict=True):
-            infos[root] = self._root_info(root, tensor)
+        sizes = self._sizes(tensors) if self._may_trace else None
+        if sizes is None:
+            return self.bind_by_rules(tensors)
+        for stage in self._traces:
+            if (numbers := stage.evaluate(sizes)) is not None:
+                self._misses = 0
+                break
+        else:
+            if not self._is_worth_tracing(sizes):
+                return self.bind_by_rules(tensors)
+            roots = self._root_infos(tensors)
+            stage = StageFormulas(sizes, self._open_sizes(roots))
+            try:
+                numbers = stage.trace(sizes, roots, self._fixed, self._rules)
+            except InexactRule:
+                self._may_trace = False
+                return self.bind_by_rules(tensors)
+        self._traces = (stage, *(other for other in self._traces if other is not stage))[:_TRACES_KEPT]
+        return BoundShapes(self._fixed, _EvaluatedFormulas(stage, numbers, self._fixed))
+
+    def bind_by_rules(self, tensors: Sequence[Any]) -> BoundShapes:
+        """The same without formulas: every rule is applied."""
+        infos = self._fixed | self._root_infos(tensors)
         with np.errstate(all="ignore"):
-            for operation, inputs, outputs, evaluate in self._rules:
-                given = [infos[value] for value in inputs]
-                results = operation.infer(given)
-                if evaluate:
-                    arrays = operation.compute([None if found is None else found.value for found in given])
-                    results = [TensorInfo.of(frozen(array)) for array in arrays]
-                infos.update(zip(outputs, results, strict=True))
+            for rule in self._rules:
+                results = rule.apply([infos[value] for value in rule.inputs])
+                infos.update(zip(rule.outputs, results, strict=True))
         return BoundShapes(infos)
+
+    def _is_worth_tracing(self, sizes: RootSizes) -> bool:
+        """Counts a shape that no formulas hold for. Tracing costs about two binds by rules."""
+        self._misses += 1
+        if self._misses == 1 and not self._traces:
+            return 0 in sizes.sizes  # many models only ever see one shape, but an empty cache will grow
+        return self._misses <= _TRACES_KEPT or self._misses.bit_count() == 1
+
+    def _sizes(self, tensors: Sequence[Any]) -> RootSizes | None:
+        kinds: list[object] = []
+        sizes: list[int] = []
+        for root, tensor in zip(self.roots, tensors, strict=True):
+            shape = getattr(tensor, "shape", None)
+            if shape is None:
+                return None
+            kinds += (tensor.dtype, len(shape))
+            sizes += shape
+            if root in self.keyed:
+                sizes += to_host(tensor).ravel().tolist()
+        return RootSizes(kinds, sizes)
+
+    def _open_sizes(self, roots: dict[ir.Value, TensorInfo]) -> list[bool]:
+        """Which of `_sizes` the model leaves open."""
+        is_open: list[bool] = []
+        for root, found in roots.items():
+            is_open += [not isinstance(dim, int) for dim in info(root).shape or ()]
+            is_open += [True] * (found.size if root in self.keyed else 0)
+        return is_open
+
+    def _root_infos(self, tensors: Sequence[Any]) -> dict[Any, TensorInfo]:
+        return {root: self._root_info(root, each) for root, each in zip(self.roots, tensors, strict=True)}
+
+    def _signature(self, node: ir.Node, operator: Operator, evaluates: bool) -> int | None:
+        if (
+            not operator.name.startswith("tensorbus.")
+            and builtin_operators().get(operator.name) is not operator
+        ):
+            return None
+        given = [
+            (name, each if isinstance(each, int | float | str) else tuple(each) if _is_list(each) else node)
+            for name, each in attributes(node).items()
+        ]
+        key = (operator.name, evaluates, len(node.outputs), *given)
+        return self._signatures.setdefault(key, len(self._signatures) + 1)
 
     def _add_rule(self, flow: Flow, node: ir.Node) -> None:
         name = op_name(node)
@@ -120,7 +242,10 @@ class ShapeBinder:
         if is_static and not is_shape_only and not flow.deciding_inputs(node):
             self._fixed.update({value: info(value) for value in node.outputs})
         else:
-            self._rules.append((Operation(node, operator), node.inputs, node.outputs, evaluate))
+            signature = self._signature(node, operator, evaluate)
+            self._rules.append(
+                ShapeRule(Operation(node, operator), node.inputs, node.outputs, evaluate, signature)
+            )
 
     def _root_info(self, root: ir.Value, tensor: Any) -> TensorInfo:
         expected = info(root)
@@ -158,6 +283,14 @@ def specialise(subgraph: Subgraph, binding: Binding) -> Subgraph:
         parameters=(),
         claims=tuple(Claim(tuple(nodes[n] for n in claim.nodes), claim.kernel) for claim in subgraph.claims),
     )
+
+
+def _is_list(attribute: object) -> bool:
+    return isinstance(attribute, list | tuple) and all(isinstance(each, int | str) for each in attribute)
+
+
+def _holds_sizes(found: TensorInfo) -> bool:
+    return found.is_static and np.dtype(found.dtype).kind == "i" and found.size <= SMALL
 
 
 def _is_typed_tensor(found: TensorInfo) -> bool:

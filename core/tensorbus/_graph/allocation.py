@@ -40,8 +40,8 @@ def tensor_excess(found: TensorInfo) -> str:
     if found.shape is None or found.dtype is None:
         return ""
     size = math.prod(found.shape)
-    if type(size) is int and size:
+    if isinstance(size, int) and size:
         return excess(size * found.dtype.itemsize)
     # Even an empty tensor has strides, and native code holds those in 64 bits.
-    extent = math.prod([dim for dim in found.shape if type(dim) is int and dim])
+    extent = math.prod([dim for dim in found.shape if isinstance(dim, int) and dim])
     return "a shape whose product overflows" if extent * found.dtype.itemsize >= _MAX_EXTENT else ""

@@ -40,7 +40,7 @@ def _count(start: Array, limit: Array, delta: Array) -> int:
     if step == 0:
         raise ValueError("delta cannot be 0")
     if isinstance(step, int):
-        return max(int(-((first - last) // step)), 0)
+        return max(-((first - last) // step), 0)
     return max(math.ceil((last - first) / step), 0)
 
 

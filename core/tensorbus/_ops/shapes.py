@@ -61,7 +61,7 @@ def check_rank(x: TensorInfo, rank: int, what: str = "the input") -> Shape:
 
 def check_scalar(x: TensorInfo | None, what: str) -> None:
     """Exporters often give a scalar the shape [1], so any shape of one element will do."""
-    if x is not None and any(type(dim) is int and dim != 1 for dim in x.shape or ()):
+    if x is not None and any(isinstance(dim, int) and dim != 1 for dim in x.shape or ()):
         raise ValueError(f"{what} must be one value, not {format_shape(x.shape)}")
 
 
@@ -89,11 +89,15 @@ def same_dim(a: Dim, b: Dim, what: str = "the dimensions") -> Dim:
     return b
 
 
+def _are_known(a: Dim, b: Dim) -> bool:
+    return isinstance(a, int) and isinstance(b, int)
+
+
 def same_shape(a: Shape | None, b: Shape | None, what: str = "the shapes") -> Shape | None:
     """The best known form of two shapes that must be equal."""
     if a is None or b is None:
         return b if a is None else a
-    if len(a) != len(b) or any(type(m) is type(n) is int and m != n for m, n in zip(a, b, strict=True)):
+    if len(a) != len(b) or any(_are_known(m, n) and m != n for m, n in zip(a, b, strict=True)):
         raise ValueError(f"{what} must be equal, but are {format_shape(a)} and {format_shape(b)}")
     return tuple(map(same_dim, a, b))
 
@@ -132,7 +136,7 @@ def check_broadcasts_to(shape: Shape | None, target: Shape | None, what: str = "
     if shape is None or target is None:
         return
     pairs = zip(reversed(shape), reversed(target), strict=False)
-    if len(shape) > len(target) or any(type(m) is type(n) is int and m not in (1, n) for m, n in pairs):
+    if len(shape) > len(target) or any(_are_known(m, n) and m not in (n, 1) for m, n in pairs):
         raise ValueError(f"{what}, {format_shape(shape)}, does not broadcast to {format_shape(target)}")
 
 
@@ -185,7 +189,7 @@ def check_sizes(dims: Sequence[Dim], what: str = "a shape") -> Shape:
     """`dims` as a shape, none of whose dimensions may be negative."""
     if len(dims) > MAX_RANK:
         raise ValueError(f"a tensor has at most {MAX_RANK} dimensions, not {len(dims)}")
-    if any(type(dim) is int and dim < 0 for dim in dims):
+    if any(isinstance(dim, int) and dim < 0 for dim in dims):
         raise ValueError(f"{what} cannot be negative, but is {format_shape(dims)}")
     return tuple(dims)
 

@@ -36,11 +36,12 @@ def _window(x: Array, slices: list[slice]) -> Array:
     return x[tuple(slices)] if slices else x
 
 
-def _span(length: int, start: int, end: int, step: int) -> range:
+def _span(length: int, start: int, end: int, step: int) -> tuple[int, int]:
+    """The first position, and the one that is not reached."""
     start, end = (start + length if start < 0 else start), (end + length if end < 0 else end)
     if step > 0:
-        return range(min(max(start, 0), length), min(max(end, 0), length), step)
-    return range(min(max(start, 0), length - 1), min(max(end, -1), length - 1), step)
+        return min(max(start, 0), length), min(max(end, 0), length)
+    return min(max(start, 0), length - 1), min(max(end, -1), length - 1)
 
 
 def _sliced_dim(length: Dim, start: Dim, end: Dim, step: Dim) -> Dim:
@@ -48,7 +49,8 @@ def _sliced_dim(length: Dim, start: Dim, end: Dim, step: Dim) -> Dim:
         raise ValueError("a step cannot be 0")
     if isinstance(start, int) and isinstance(end, int) and isinstance(step, int):
         if isinstance(length, int):
-            return len(_span(length, start, end, step))
+            first, stop = _span(length, start, end, step)
+            return max(-((first - stop) // step), 0)
         if (start, step) == (-1, -1) and end <= -_TO_THE_END:
             return length
     whole = (start, step) == (0, 1) and (end is length or (isinstance(end, int) and end >= _TO_THE_END))
@@ -95,7 +97,7 @@ def _slice(
     index = [slice(None)] * x.ndim
     bounds = _by_axis(x.ndim, starts.ravel().tolist(), ends.ravel().tolist(), _flat(axes), _flat(steps))
     for axis, start, end, step in bounds:
-        span = _span(x.shape[axis], start, end, step)
+        span = range(*_span(x.shape[axis], start, end, step), step)
         index[axis] = slice(span.start, None if span.stop < 0 else span.stop, step) if span else slice(0)
     return _window(x, index)
 
@@ -113,7 +115,7 @@ def _widths(rank: int, pads: Sequence[Any], axes: list[int] | None) -> list[tupl
 
 def _padded(shape: Shape, widths: list[tuple[Any, Any]], mode: str) -> Shape:
     for dim, (before, after) in zip(shape, widths, strict=True):
-        if mode != "constant" and type(dim) is type(before) is type(after) is int:
+        if mode != "constant" and isinstance(dim, int) and isinstance(before, int) and isinstance(after, int):
             kept = dim + min(before, 0) + min(after, 0)
             if kept <= 0 < max(before, after):
                 raise ValueError(f"mode {mode!r} cannot pad a dimension with no elements")

@@ -114,9 +114,10 @@ class _HostedModel:
     def bind(self, task: int, number: int, infos: dict[ir.Value | None, Any], dump: Any) -> object:
         self._set_dump(dump)
         session, subgraph = self.session, self._tasks[task].subgraph
-        held = bind_plan(session, self._tasks[task], BoundShapes(infos))
+        nodes = origins_of(subgraph.nodes)
+        held = bind_plan(session, self._tasks[task], BoundShapes(infos), nodes)
         sources = [(index, False) for index in range(len(subgraph.inputs))]
-        target = LaunchTarget(session, session.heap, origins_of(subgraph.nodes), sources)
+        target = LaunchTarget(session, session.heap, nodes, sources)
         fields = {name: getattr(held.plan, name) for name in PLAN_FIELDS}
         fields["growing_inputs"] = ()  # spare room does not travel between processes
         self._plans[number] = (held, target, {id(step): index for index, step in enumerate(fields["steps"])})

@@ -101,7 +101,9 @@ def resized(
         factors: dict[int, Any] = {axis: _F32(scale) for axis, scale in wanted.items()}
         wanted = {axis: _scaled(shape[axis], scale, 0) for axis, scale in factors.items()}
     else:
-        known = {a: (dim, n) for a, n in wanted.items() if type(dim := shape[a]) is int and type(n) is int}
+        known = {
+            a: (d, n) for a, n in wanted.items() if isinstance(d := shape[a], int) and isinstance(n, int)
+        }
         if any(size < 0 or (size and not dim) for dim, size in known.values()):
             raise ValueError(f"there is no way to resize it to {list(wanted.values())}")
         factors = {axis: _F32(size) / _F32(dim) if dim else _F32(1) for axis, (dim, size) in known.items()}

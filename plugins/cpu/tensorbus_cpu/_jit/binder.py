@@ -9,35 +9,35 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from tensorbus.plugin import Array, Binding, DType, Lifetime, Operation, Step, Value
+from tensorbus.plugin import Array, Binding, DType, Operation, Step, Value
 from tensorbus_cpu._jit.kernel import Call
 from tensorbus_cpu._jit.tensors import Order, Sizes, Storage, Tensor, View, dense_strides, plain_order
 
 
 class Binder:
-    """Turns tensors into views, and so learns how long each part of the workspace is needed."""
+    """Turns a step's tensors into views, and so learns which parts of the workspace the step needs.
+
+    Sizes may be `Traced`. Arithmetic on them holds for all shapes, and a comparison for those that give the
+    same answer. Anything that needs the bare number, such as `range` or NumPy, binds the step again for
+    each value of it.
+    """
 
     def __init__(self, binding: Binding) -> None:
         self.binding = binding
-        self.step = 0
-        self.lifetimes: dict[Storage, Lifetime] = {}
-        self._fixed: dict[Storage, Storage] = {}
+        self.sizes: dict[Storage, int] = {}
+
+    def integers(self, value: Value | None) -> list[int] | None:
+        """The elements of a parameter or a constant, or None for an input that is left out."""
+        return None if value is None else self.binding.value(value).ravel().tolist()
 
     def value(self, value: Value | None) -> Array | None:
-        """The contents of a parameter or a constant, or None for an input that is left out."""
-        return None if value is None else self.binding.value(value)
-
-    def storage(self, tensor: Tensor) -> Storage:
-        """The tensor's storage, with contents that follow from shapes filled in."""
-        storage = tensor.storage
-        if storage.contents is None:
-            return storage
-        if storage not in self._fixed:
-            self._fixed[storage] = Storage(np.require(storage.contents(self.binding), requirements="C"))
-        return self._fixed[storage]
+        """The same as an array of bare numbers."""
+        return (
+            None if value is None else np.asarray(self.binding.value(value), self.binding.info(value).dtype)
+        )
 
     def view(self, tensor: Tensor) -> View:
-        return self._view(self.storage(tensor), tensor.dtype, tensor.sizes(self.binding), tensor.order)
+        return self._view(tensor.storage, tensor.dtype, tensor.sizes(self.binding), tensor.order)
 
     def scratch(self, dtype: DType, shape: Sizes, order: Order | None = None) -> View:
         """Room in the workspace, for this step alone."""
@@ -49,9 +49,7 @@ class Binder:
 
     def _view(self, storage: Storage, dtype: DType, shape: Sizes, order: Order) -> View:
         if storage.in_workspace:
-            known = self.lifetimes.get(storage)
-            first = self.step if known is None else known.first
-            self.lifetimes[storage] = Lifetime(math.prod(shape) * dtype.itemsize, first, self.step)
+            self.sizes[storage] = math.prod(shape) * dtype.itemsize
         return View(storage, dtype, shape, dense_strides(shape, order))
 
 

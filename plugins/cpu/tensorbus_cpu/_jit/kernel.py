@@ -85,13 +85,18 @@ class Call(NamedTuple):
     failure: Callable[[Callable[[View], Array]], str] | None = None
 
 
-def encode(arguments: Sequence[Argument], locate: Callable[[View], tuple[int, int]]) -> list[int]:
-    """The words that `KernelFunction` reads. `locate` gives a view's base and its offset in bytes."""
+def encode(arguments: Sequence[Argument], locate: Callable[[View, int], tuple[int, int]]) -> list[int]:
+    """The words that `KernelFunction` reads.
+
+    `locate` gives a view's base and its offset in bytes, and is told the position of that offset.
+    """
     words: list[int] = []
     tables = []
     for argument in arguments:
-        if isinstance(argument, View):
-            words += locate(argument)
+        if type(argument) is int:
+            words.append(argument)
+        elif isinstance(argument, View):
+            words += locate(argument, len(words) + 1)
         elif isinstance(argument, list):
             tables.append((len(words), argument))
             words.append(0)

@@ -3,20 +3,19 @@
 from __future__ import annotations
 
 import itertools
-import operator
 import threading
 import time
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
 
-from tensorbus.plugin import Array, Binding, DeviceError, ExecutionError, Launch, Plan, Step, plan_memory
+from tensorbus.plugin import Array, Binding, DeviceError, ExecutionError, Launch, Plan, Traced
 from tensorbus_cpu._jit import runner
 from tensorbus_cpu._jit.binder import Binder, NativeStep, NumpyStep, Opaque
 from tensorbus_cpu._jit.engine import Engine
-from tensorbus_cpu._jit.kernel import ABSOLUTE, FIRST_ARRAY, WORKSPACE, Call, encode
 from tensorbus_cpu._jit.program import Program
+from tensorbus_cpu._jit.template import Readable, Segment, Template, picker
 from tensorbus_cpu._jit.tensors import Storage, Tensor, View
 
 _CYCLES_PER_CHUNK = 10_000
@@ -28,139 +27,183 @@ _CYCLES_TO_WAKE = 500_000  # with less work to share than this, sleeping workers
 _CYCLES_BETWEEN_SIGNALS = 30_000_000
 _CYCLES_BETWEEN_TIMEOUTS = 500_000_000
 
-Offsets: TypeAlias = Mapping[Storage, int]
 Arrays: TypeAlias = list[Any]
-Readable: TypeAlias = View | Storage | None
 
 
-def _read(source: Readable, offsets: Offsets, arrays: Arrays, launch: Launch) -> Any:
-    """A view as a NumPy array, or an opaque value as it is."""
-    if source is None:
-        return None
-    storage = source.storage if isinstance(source, View) else source
-    whole = storage.array if storage.slot is None else arrays[storage.slot]
-    if not isinstance(source, View):
-        return whole
-    if 0 in source.shape:
-        return np.empty(source.shape, source.dtype)
-    buffer, start = (launch.workspace, offsets[storage]) if storage.in_workspace else (whole, 0)
-    size = source.dtype.itemsize
-    strides = [stride * size for stride in source.strides]
-    return np.ndarray(source.shape, source.dtype, buffer, start + source.offset * size, strides)
+class Outline:
+    """What all plans of a program have in common.
+
+    `fixed_outputs` are constants that native code cannot copy. They follow the other arrays of a launch.
+    """
+
+    def __init__(
+        self,
+        program: Program,
+        outputs: Sequence[Tensor | Opaque],
+        segments: Sequence[Segment],
+        engine: Engine,
+    ) -> None:
+        self.program, self.segments, self.engine = program, segments, engine
+        self.steps = [step.step for step in program.steps]
+        slots = next(program.slots)
+        self.blank: Arrays = [None] * (slots - len(program.subgraph.inputs))
+        self.fixed_outputs = [output.storage for output in outputs if output.storage.slot is None]
+        extra = itertools.count(slots)
+        self._kept = [next(extra) if each.storage.slot is None else each.storage.slot for each in outputs]
+        self.pick_outputs = picker(self._kept)
+        self._dead: tuple[list[list[int]], list[list[int]]] | None = None
+
+    def dead_slots(self, native_slots: list[list[int]]) -> list[list[int]]:
+        """For each segment, the arrays that nothing after it needs, given those that native code uses."""
+        known = self._dead
+        if known is None or known[0] != native_slots:
+            last_use: dict[int | None, int] = {}
+            for index, (segment, slots) in enumerate(zip(self.segments, native_slots, strict=True)):
+                last_use.update(dict.fromkeys(slots, index))
+                if isinstance(step := self.program.steps[segment.steps.start], NumpyStep):
+                    last_use.update((x.storage.slot, index) for x in (*step.inputs, *step.outputs) if x)
+            dead: list[list[int]] = [[] for _ in self.segments]
+            for slot, index in last_use.items():
+                if slot is not None and slot not in self._kept and index < len(dead) - 1:
+                    dead[index].append(slot)
+            known = self._dead = (native_slots, dead)
+        return known[1]
 
 
-def _readable(binder: Binder, source: Tensor | Opaque | None) -> Readable:
-    if not isinstance(source, Opaque):
-        return None if source is None else binder.view(source)
-    contents = source.storage.contents
-    return source.storage if contents is None else Storage(contents(binder.binding))
+class _Places:
+    """Where a plan's tensors are, and the words of its calls."""
+
+    def __init__(self, template: Template, binding: Binding) -> None:
+        self.template, self.binding = template, binding
+        self.numbers = binding.formulas.numbers() if binding.formulas else ()
+        self.offsets = template.rooms.offsets(self.numbers)
+        self._contents: dict[Storage, Array] = {}
+        self.words = template.words(self.numbers, self.offsets, map(self.contents, template.contents))
+        self.address: int = self.words.ctypes.data
+
+    def contents(self, storage: Storage) -> Any:
+        """Of a storage that is fixed at compile time or at bind."""
+        if storage.contents is None:
+            return storage.array
+        if storage not in self._contents:
+            self._contents.setdefault(storage, np.asarray(storage.contents(self.binding), order="C"))
+        return self._contents[storage]
+
+    def plain(self, source: Readable) -> Readable:
+        """A view with bare numbers."""
+        if not isinstance(source, View):
+            return source
+        numbers, rank = self.numbers, len(source.shape)
+        sizes = [numbers[n.index] if type(n) is Traced else n for n in (*source.shape, *source.strides)]  # type: ignore[comparison-overlap]
+        return View(source.storage, source.dtype, tuple(sizes[:rank]), tuple(sizes[rank:]))
+
+    def read(self, source: Readable, arrays: Arrays, launch: Launch) -> Any:
+        """A view as a NumPy array, or an opaque value as it is."""
+        if source is None:
+            return None
+        storage = source.storage if isinstance(source, View) else source
+        whole = self.contents(storage) if storage.slot is None else arrays[storage.slot]
+        if not isinstance(source, View):
+            return whole
+        if 0 in source.shape:
+            return np.empty(source.shape, source.dtype)
+        start, size = 0, source.dtype.itemsize
+        if storage.in_workspace:
+            whole, start = launch.workspace, self.offsets[self.template.rooms.room_of[storage]]
+        strides = [stride * size for stride in source.strides]
+        return np.ndarray(source.shape, source.dtype, whole, start + source.offset * size, strides)
 
 
-def _runs(positions: Sequence[int], cycles: Sequence[float], most: int) -> list[tuple[int, int, int]]:
-    """Cut calls into runs of one call or at most `most` cycles: each one's position, first call and count."""
-    firsts, total = [0], 0.0
-    for index, cost in enumerate(cycles):
+def _runs(cycles: Sequence[float], first: int, most: int) -> list[tuple[int, int]]:
+    """Cut calls into runs of one call or at most `most` cycles: each one's first call and count."""
+    firsts, total = [first], 0.0
+    for index, cost in enumerate(cycles, first):
         if total and total + cost > most:
             firsts.append(index)
             total = 0
         total += cost
-    return [
-        (positions[first], first, end - first) for first, end in itertools.pairwise([*firsts, len(cycles)])
-    ]
+    return [(start, end - start) for start, end in itertools.pairwise([*firsts, first + len(cycles)])]
 
 
 class _NativeSegment:
     """Consecutive steps in native code, which returns to Python now and then so that it can be stopped."""
 
-    def __init__(self, steps: Iterable[tuple[Step, list[Call]]], offsets: Offsets, engine: Engine) -> None:
-        self._offsets = offsets
-        self._run_calls = engine.run_calls
-        self._calls: list[tuple[Step, Call]] = []
-        self._spans: list[tuple[Step, int, int, int]] = []
-        self._bases: dict[int, int] = {}
-        most_chunks = _CHUNKS_PER_THREAD * engine.pool.threads if engine.pool else 1
-        shared_cycles = 0.0
-        words: list[int] = []
-        positions: list[int] = []
-        for step, calls in steps:
-            self._spans.append((step, 8 * len(words), len(self._calls), len(calls)))
-            for call in calls:
-                chunks = max(min(call.items, int(call.cycles) // _CYCLES_PER_CHUNK, most_chunks), 1)
-                shared_cycles += call.cycles * (chunks > 1)
-                arguments = encode(call.arguments, self._locate)
-                code = engine.library.address(call.kernel)
-                positions.append(8 * len(words))
-                words += (runner.ARGUMENTS + len(arguments), code, call.items, chunks, *arguments)
-                self._calls.append((step, call))
-        cycles = [call.cycles for _, call in self._calls]
-        self._short_runs = self._long_runs = [(0, 0, len(cycles))]
-        if sum(cycles) > _CYCLES_BETWEEN_SIGNALS:
-            self._short_runs = _runs(positions, cycles, _CYCLES_BETWEEN_SIGNALS)
-            self._long_runs = _runs(positions, cycles, _CYCLES_BETWEEN_TIMEOUTS)
+    def __init__(
+        self, outline: Outline, number: int, places: _Places, cycles: list[float], shared: list[float]
+    ) -> None:
+        """`cycles` are the costs of all the plan's calls, and `shared` of those that threads may share."""
+        self._outline, self._places, template = outline, places, places.template
+        self._run_calls = outline.engine.run_calls
+        self._steps = steps = outline.segments[number].steps
+        self._first, end = template.first_calls[steps.start], template.first_calls[steps.stop]
+        self._count = end - self._first
+        self._short_runs = self._long_runs = [(self._first, self._count)]
+        own = cycles[self._first : end]
+        if (total := sum(own)) > _CYCLES_BETWEEN_SIGNALS:
+            self._short_runs = _runs(own, self._first, _CYCLES_BETWEEN_SIGNALS)
+        if total > _CYCLES_BETWEEN_TIMEOUTS:
+            self._long_runs = _runs(own, self._first, _CYCLES_BETWEEN_TIMEOUTS)
         self._is_brief = len(self._short_runs) == 1
-        self._pool = engine.pool if shared_cycles >= _CYCLES_TO_WAKE else None
-        self.slots = list(self._bases)
-        self._words = np.array([*words, len(self.slots), *self.slots], np.int64)
-        self._address: int = self._words.ctypes.data
-        self._table = self._address + 8 * len(words)
-
-    def _locate(self, view: View) -> tuple[int, int]:
-        storage, offset = view.storage, view.offset * view.dtype.itemsize
-        if storage.slot is not None:
-            return self._bases.setdefault(storage.slot, FIRST_ARRAY + len(self._bases)), offset
-        if storage.array is not None:
-            return ABSOLUTE, storage.array.ctypes.data + offset
-        return WORKSPACE, self._offsets[storage] + offset
+        self._pool = outline.engine.pool if sum(shared[self._first : end]) >= _CYCLES_TO_WAKE else None
+        self._address = places.address + 8 * template.starts[self._first]
+        self._table = places.address + 8 * template.tables[number]
 
     def run(self, arrays: Arrays, launch: Launch) -> None:
         pool = 0 if self._pool is None else self._pool.address()
-        workspace, table = launch.workspace_address, self._table
-        if not launch.timed:
-            if self._is_brief:  # small models notice the loop below
-                if failed := self._run_calls(self._address, len(self._calls), pool, workspace, table, arrays):
-                    raise self._error(failed - 1, arrays, launch)
-                return
+        if launch.timed:
+            first_calls = self._places.template.first_calls
+            for step in self._steps:
+                start = time.perf_counter_ns()
+                self._run(first_calls[step], first_calls[step + 1] - first_calls[step], pool, arrays, launch)
+                launch.record(self._outline.steps[step], start, time.perf_counter_ns())
+        elif self._is_brief:  # small models notice the loop below
+            workspace = launch.workspace_address
+            if failed := self._run_calls(self._address, self._count, pool, workspace, self._table, arrays):
+                raise self._error(self._first + failed - 1, arrays, launch)
+        else:
             is_main = threading.get_ident() == threading.main_thread().ident
-            for position, first, calls in self._short_runs if is_main else self._long_runs:
+            for first, count in self._short_runs if is_main else self._long_runs:
                 if launch.aborted:
                     raise DeviceError("the launch was aborted")
-                if failed := self._run_calls(self._address + position, calls, pool, workspace, table, arrays):
-                    raise self._error(first + failed - 1, arrays, launch)
-            return
-        for step, position, first, calls in self._spans:
-            start = time.perf_counter_ns()
-            if failed := self._run_calls(self._address + position, calls, pool, workspace, table, arrays):
-                raise self._error(first + failed - 1, arrays, launch)
-            launch.record(step, start, time.perf_counter_ns())
+                self._run(first, count, pool, arrays, launch)
 
-    def _error(self, index: int, arrays: Arrays, launch: Launch) -> ExecutionError:
-        step, call = self._calls[index]
+    def _run(self, first: int, count: int, pool: int, arrays: Arrays, launch: Launch) -> None:
+        address = self._places.address + 8 * self._places.template.starts[first]
+        if failed := self._run_calls(address, count, pool, launch.workspace_address, self._table, arrays):
+            raise self._error(first + failed - 1, arrays, launch)
+
+    def _error(self, number: int, arrays: Arrays, launch: Launch) -> ExecutionError:
+        """A plan keeps only the words of its calls, so the step is bound again to word its failure."""
+        places, first_calls = self._places, self._places.template.first_calls
+        index = next(index for index in self._steps if first_calls[index + 1] > number)
+        native = self._outline.program.steps[index]
+        assert isinstance(native, NativeStep)
+        call = [call for call in native.bind(Binder(places.binding)) if call.items][
+            number - first_calls[index]
+        ]
         assert call.failure is not None
-        cause = call.failure(lambda view: _read(view, self._offsets, arrays, launch))
-        return ExecutionError(f"node {step.nodes[0]!r} ({step.label}) failed: {cause}")
+        cause = call.failure(lambda view: places.read(view, arrays, launch))
+        return ExecutionError(f"node {native.step.nodes[0]!r} ({native.step.label}) failed: {cause}")
 
 
 class _NumpySegment:
     """One node, computed on views of the workspace."""
 
-    def __init__(self, step: NumpyStep, binder: Binder) -> None:
-        self._step = step
-        self._inputs = [_readable(binder, source) for source in step.inputs]
-        self._outputs = [_readable(binder, result) for result in step.outputs]
-        self._results: list[Any] = [result.storage.slot for result in step.outputs]
-        read = (source.storage.slot for source in step.inputs if source is not None)
-        self.slots = [*self._results, *(slot for slot in read if slot is not None)]
-        self.offsets: Offsets = {}
+    def __init__(self, step: NumpyStep, views: Sequence[Readable], places: _Places) -> None:
+        self._step, self._places = step, places
+        plain = [places.plain(view) for view in views]
+        self._inputs, self._outputs = plain[: len(step.inputs)], plain[len(step.inputs) :]
 
     def run(self, arrays: Arrays, launch: Launch) -> None:
-        start = time.perf_counter_ns()
-        inputs = [_read(source, self.offsets, arrays, launch) for source in self._inputs]
+        start, places = time.perf_counter_ns(), self._places
+        inputs = [places.read(source, arrays, launch) for source in self._inputs]
         with np.errstate(all="ignore"):
             results = self._step.operation.compute(inputs)
-        for slot, expected, result in zip(self._results, self._outputs, results, strict=True):
+        for output, expected, result in zip(self._step.outputs, self._outputs, results, strict=True):
             if isinstance(expected, View):
                 result = self._checked(result, expected)
-            arrays[slot] = _detached(result, launch.workspace) if self.offsets else result
+            slot: Any = output.storage.slot
+            arrays[slot] = _detached(result, launch.workspace) if places.offsets[-1] else result
         if launch.timed:
             launch.record(self._step.step, start, time.perf_counter_ns())
 
@@ -184,50 +227,32 @@ def _detached(result: Any, workspace: Array) -> Any:
     )
 
 
+def _share_among_threads(places: _Places, cycles: Array, threads: int) -> list[float]:
+    """Cut each call into chunks, and return the cycles of each, or 0 if it has only one."""
+    records = places.template.records
+    items = places.words[records + runner.ITEMS]
+    chunks = np.minimum(items, cycles // _CYCLES_PER_CHUNK).clip(1, _CHUNKS_PER_THREAD * threads)
+    places.words[records + runner.CHUNKS] = chunks
+    return (cycles * (chunks > 1)).tolist()  # type: ignore[no-any-return]
+
+
 class JitPlan(Plan):
-    def __init__(
-        self,
-        program: Program,
-        outputs: Sequence[Tensor | Opaque],
-        slots: int,
-        engine: Engine,
-        binding: Binding,
-    ) -> None:
-        binder = Binder(binding)
-        bound: list[Any] = []
-        for binder.step, step in enumerate(program.steps):
-            if isinstance(step, NativeStep):
-                bound.append((step.step, [call for call in step.bind(binder) if call.items]))
+    def __init__(self, outline: Outline, template: Template, binding: Binding) -> None:
+        program, pool = outline.program, outline.engine.pool
+        self.places = places = _Places(template, binding)
+        self.workspace_bytes, self.steps = places.offsets[-1], outline.steps
+        costs = template.cycles.at(places.numbers)
+        cycles, shared = costs.tolist(), _share_among_threads(places, costs, pool.threads) if pool else []
+        self._segments: list[tuple[Any, list[int]]] = []
+        for number, dead in enumerate(outline.dead_slots(template.slots)):
+            index = outline.segments[number].steps.start
+            if isinstance(step := program.steps[index], NumpyStep):
+                self._segments.append((_NumpySegment(step, template.steps[index].views, places).run, dead))
             else:
-                bound.append(_NumpySegment(step, binder))
-        offsets, self.workspace_bytes = plan_memory(binder.lifetimes)
-        self.steps = [step.step for step in program.steps]
-
-        segments: list[_NativeSegment | _NumpySegment] = []
-        for kind, group in itertools.groupby(bound, type):
-            members = list(group)
-            segments += members if kind is _NumpySegment else [_NativeSegment(members, offsets, engine)]
-        last_use = {slot: segment for segment in segments for slot in segment.slots}
-        kept = {output.storage.slot for output in outputs}
-        self._segments = []
-        for segment in segments:
-            if isinstance(segment, _NumpySegment) and self.workspace_bytes:
-                segment.offsets = offsets
-            dead = [slot for slot in segment.slots if last_use[slot] is segment and slot not in kept]
-            self._segments.append((segment.run, dead if segment is not segments[-1] else []))
-
-        self._blank: Arrays = [None] * (slots - len(program.subgraph.inputs))
+                self._segments.append((_NativeSegment(outline, number, places, cycles, shared).run, dead))
+        self._blank = [*outline.blank, *map(places.contents, outline.fixed_outputs)]
         self._fresh = [(slot, tensor.dtype, tensor.sizes(binding)) for slot, tensor in program.fresh.items()]
-        positions = []
-        for output in outputs:
-            slot = output.storage.slot
-            if slot is None:  # a constant that native code cannot copy
-                fixed = _readable(binder, output)
-                assert isinstance(fixed, Storage)
-                slot = len(program.subgraph.inputs) + len(self._blank)
-                self._blank.append(fixed.array)
-            positions.append(slot)
-        self._outputs = _picker(positions)
+        self._outputs = outline.pick_outputs
 
     def launch(self, inputs: Sequence[Any], launch: Launch) -> Sequence[Any]:
         arrays = [*inputs, *self._blank]
@@ -238,10 +263,3 @@ class JitPlan(Plan):
             for slot in dead:
                 arrays[slot] = None
         return self._outputs(arrays)
-
-
-def _picker(positions: Sequence[int]) -> Callable[[Arrays], Sequence[Any]]:
-    """Quicker than a comprehension. `itemgetter` would give a single item bare."""
-    if len(positions) > 1:
-        return operator.itemgetter(*positions)
-    return operator.itemgetter(slice(positions[0], positions[0] + 1) if positions else slice(0))

@@ -50,6 +50,7 @@ class Program:
         self.inlined: dict[Value, Node] = {}
         self.slots = itertools.count()
         self._library = engine.library
+        self._loaded: dict[int, tuple[Kernel, int]] = {}
         self._values: dict[Value, Tensor | Opaque] = {}
         self._copies: dict[tuple[Tensor, Order, DType], Tensor] = {}
         self._whole: dict[Storage, Value] = {}
@@ -60,8 +61,14 @@ class Program:
 
     def load(self, kernel: AnyKernel) -> AnyKernel:
         """Compile a kernel now, so that no bind has to."""
-        self._library.address(kernel)
-        return kernel.shared_by(self.threads)
+        shared = kernel.shared_by(self.threads)
+        self._loaded[id(shared)] = (shared, self._library.address(kernel))
+        return shared
+
+    def address(self, kernel: Kernel) -> int:
+        """Of a kernel's code. Those that `load` gave are found by identity, since hashing one is slow."""
+        found = self._loaded.get(id(kernel))
+        return self._library.address(kernel) if found is None else found[1]
 
     def step(self, label: str, nodes: Iterable[Node]) -> Callable[[Bind], None]:
         """Add a step: decorates the function that gives its calls for each set of shapes."""

@@ -22,9 +22,10 @@ from tensorbus_cpu._jit.fusion import units
 from tensorbus_cpu._jit.growth import GrowingPlan
 from tensorbus_cpu._jit.lowerings.attention import find_attention, lower_attention
 from tensorbus_cpu._jit.lowerings.elementwise import lower_chain
-from tensorbus_cpu._jit.plan import JitPlan
+from tensorbus_cpu._jit.plan import JitPlan, Outline
 from tensorbus_cpu._jit.program import Program
 from tensorbus_cpu._jit.registry import LOWERINGS, Lowering, rule_for
+from tensorbus_cpu._jit.template import TemplateMaker
 
 
 def may_compile(node: Node, session: Session) -> bool:
@@ -47,8 +48,7 @@ def _is_overridden(node: Node, session: Session) -> bool:
 
 class JitTask(Task):
     def __init__(self, subgraph: Subgraph, session: Session, engine: Engine) -> None:
-        self._engine = engine
-        self._program = program = Program(subgraph, engine, session.states)
+        program = Program(subgraph, engine, session.states)
         self._tiers = dict.fromkeys(subgraph.nodes, "jit")
         rules = {node: None if _is_overridden(node, session) else rule_for(node) for node in subgraph.nodes}
         attention = {node: found for found in find_attention(subgraph, rules) for node in found.nodes}
@@ -66,14 +66,15 @@ class JitTask(Task):
                 rule.lower(program, unit)
             else:
                 lower_chain(program, unit)
-        self._outputs = [program.export(value) for value in subgraph.outputs if value not in program.growing]
+        outputs = [program.export(value) for value in subgraph.outputs if value not in program.growing]
         self._caches = [
             (program.growing[v], at, v) for at, v in enumerate(subgraph.outputs) if v in program.growing
         ]
-        self._slots = next(program.slots)
+        self._templates = TemplateMaker(program)
+        self._outline = Outline(program, outputs, self._templates.segments, engine)
 
     def bind(self, binding: Binding) -> Plan:
-        plan = JitPlan(self._program, self._outputs, self._slots, self._engine, binding)
+        plan = JitPlan(self._outline, self._templates.template(binding), binding)
         if not self._caches:
             return plan
         return GrowingPlan(

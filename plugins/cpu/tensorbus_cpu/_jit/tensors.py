@@ -9,6 +9,7 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -60,6 +61,12 @@ class Storage:
     contents: Callable[[Binding], Array] | None = None
     slot: int | None = None
     owner: Any = None
+
+    @cached_property
+    def address(self) -> int:
+        """Of `array`."""
+        assert self.array is not None
+        return self.array.ctypes.data
 
     @property
     def in_workspace(self) -> bool:

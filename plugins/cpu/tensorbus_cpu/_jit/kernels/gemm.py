@@ -136,7 +136,8 @@ class Gemm(Kernel):
     def _segments(self, taps: Sequence[int], run: int) -> tuple[list[int], int]:
         """Each segment's depth so far and its offset, then the whole depth; and how many fill a slice."""
         length = -(-run // (-(-run // _SLICE_DEPTH) * self.unroll)) * self.unroll if run else 1
-        starts = [(n * run + at, tap + at) for n, tap in enumerate(taps) for at in range(0, run, length)]
+        cuts = [piece * length for piece in range(-(-run // length))]
+        starts = [(n * run + at, tap + at) for n, tap in enumerate(taps) for at in cuts]
         pairs = [*(starts or [(0, 0)]), (len(taps) * run, 0)]
         return [number for pair in pairs for number in pair], max(_SLICE_DEPTH // length, 1)
 

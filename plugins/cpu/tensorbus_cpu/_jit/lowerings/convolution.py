@@ -133,7 +133,7 @@ def convolution(program: Program, unit: Unit) -> None:
         large = math.prod(image.shape) >= max(
             _FEWEST_IN_PLACE, 2 * len(kernel_shape) * math.prod(weight_shape)
         )
-        for box in _boxes(window) if large and readable else [[range(size) for size in window.output]]:
+        for box in _boxes(window) if large and readable else [_whole(window)]:
             part, before, after = _input_of(box, image, window)
             if padder is not None and (any(before + after) or not readable):
                 part, calls = padder.bordered(binder, part, before, after)
@@ -143,30 +143,42 @@ def convolution(program: Program, unit: Unit) -> None:
             )
             views = results
             for axis, span in enumerate(box, start=2):
-                if len(span) != window.output[axis - 2]:
-                    views = [view.sliced(axis, span.start, len(span)) for view in views]
-            yield product.call(part, window.strides, list(map(len, box)), taps, panels, views)
+                if span.length != window.output[axis - 2]:
+                    views = [view.sliced(axis, span.start, span.length) for view in views]
+            yield product.call(part, window.strides, [span.length for span in box], taps, panels, views)
 
 
-def _boxes(window: Window) -> Iterator[list[range]]:
+class _Span(NamedTuple):
+    """Positions along an axis. Unlike a `range`, it can hold traced sizes."""
+
+    start: int
+    length: int
+
+
+def _whole(window: Window) -> list[_Span]:
+    return [_Span(0, size) for size in window.output]
+
+
+def _boxes(window: Window) -> Iterator[list[_Span]]:
     """The outputs in boxes: the edges, whose windows reach into the padding, and last the inside."""
-    box = [range(size) for size in window.output]
+    box = _whole(window)
     for axis, size in enumerate(window.output):
         begin, stride = window.begin[axis], window.strides[axis]
         first = min(-(-begin // stride), size)
         last = min(max((window.input[axis] + begin - window.extents[axis]) // stride + 1, first), size)
-        for edge in filter(None, (range(first), range(last, size))):
-            yield [*box[:axis], edge, *box[axis + 1 :]]
-        box[axis] = range(first, last)
+        for edge in (_Span(0, first), _Span(last, size - last)):
+            if edge.length:
+                yield [*box[:axis], edge, *box[axis + 1 :]]
+        box[axis] = _Span(first, last - first)
     yield box
 
 
-def _input_of(box: Sequence[range], image: View, window: Window) -> tuple[View, list[int], list[int]]:
+def _input_of(box: Sequence[_Span], image: View, window: Window) -> tuple[View, list[int], list[int]]:
     """What a box of outputs reads of the image, and of the padding before and after it."""
     before, after = [], []
     for axis, span in enumerate(box):
         start = span.start * window.strides[axis] - window.begin[axis]
-        length = (len(span) - 1) * window.strides[axis] + window.extents[axis] if span else 0
+        length = (span.length - 1) * window.strides[axis] + window.extents[axis] if span.length else 0
         before.append(min(max(-start, 0), length))
         inside = max(min(start + length, window.input[axis]) - max(start, 0), 0)
         after.append(length - before[-1] - inside)
@@ -232,7 +244,7 @@ def _transposed_convolution(program: Program, unit: Unit) -> None:
             for axis, (begin, stride, _, _, size) in enumerate(axes):
                 first, gap = (residues[axis] - begin) % stride, window.dilations[axis]
                 results = [
-                    view.sliced(axis + 2, first, len(range(first, size, stride)), stride) for view in results
+                    view.sliced(axis + 2, first, -((first - size) // stride), stride) for view in results
                 ]
                 inputs = (before[axis] + (first + begin - tap * gap) // stride for tap in taps[axis])
                 shifts.append([position * image.strides[axis + 2] for position in inputs])

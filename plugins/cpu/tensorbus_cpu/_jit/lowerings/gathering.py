@@ -92,7 +92,7 @@ def _resample(
         if 0 in result.shape:
             return
         # Shrink first. Otherwise begin with the innermost axis, which is the slowest to pick along.
-        shape = current.shape
+        shape = tuple(map(int, current.shape))  # the tables of indices hold for one shape alone
         todo = sorted(
             passes(binder, shape), key=lambda p: (len(p.indices) >= shape[p.axis], -order.index(p.axis))
         )

@@ -23,14 +23,9 @@ def _copier(program: Program, source: Tensor, axis: int | None, dtype: DType | N
     return program.copier(source.dtype, dtype or source.dtype, "contiguous" if plain else "strided")
 
 
-def integers(binder: Binder, node: Node, index: int) -> list[int] | None:
-    found = binder.value(input_of(node, index))
-    return None if found is None else list(found.ravel().tolist())
-
-
 def pad_widths(binder: Binder, node: Node, rank: int) -> list[tuple[int, int]]:
     """What each axis of a Pad gains before and after."""
-    pads, axes = integers(binder, node, 1) or [], integers(binder, node, 3)
+    pads, axes = binder.integers(node.inputs[1]) or [], binder.integers(input_of(node, 3))
     widths = [(0, 0)] * rank
     for position, axis in enumerate(range(rank) if axes is None else axes):
         widths[axis] = (pads[position], pads[position + len(pads) // 2])
@@ -129,7 +124,7 @@ def _slice(program: Program, unit: Unit) -> None:
     @program.step("Slice", [node])
     def bind(binder: Binder) -> Iterator[Call]:
         box, result = binder.view(source), binder.view(target)
-        starts, axes, steps = (integers(binder, node, index) for index in (1, 3, 4))
+        starts, axes, steps = (binder.integers(input_of(node, index)) for index in (1, 3, 4))
         for position, start in enumerate(starts or ()):
             axis = position if axes is None else axes[position] % source.rank
             size, count = box.shape[axis], result.shape[axis]

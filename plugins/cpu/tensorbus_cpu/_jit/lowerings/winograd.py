@@ -105,7 +105,7 @@ def _winograd(program: Program, unit: Unit) -> None:
         batches = min(max(tiles // max(fitting, _BATCH_TILES), 1), _MOST_BATCHES)
         most = min(-(-tiles // (batches * tile.rows)) * tile.rows, tiles)
         rooms = [_staggered(binder, points, most, width) for width in (channels, columns)]
-        for first in range(0, tiles, most):
+        for first in (batch * most for batch in range(-(-tiles // most))):
             tiling = Tiling(image, window.begin, grid, first)
             patches, products = (room.sliced(1, 0, min(tiles - first, most)) for room in rooms)
             rows = patches.restrided(patches.shape[:2], patches.strides[:2])
