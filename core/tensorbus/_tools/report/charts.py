@@ -104,10 +104,14 @@ def quality_chart(rows: Sequence[Row], graded: Sequence[Grade]) -> Figure:
                 },
             }
         )
-    scale = {"tickformat": ".1%"} if quality not in ("error", "cosine") else {}
-    scale |= {"type": "log", "exponentformat": "e"} if quality == "error" else {}
+    margin = max((max(heights) - min(heights)) / 10, 0.5 if quality == "error" else 0.005)
+    scale: Figure = {"range": [min(heights) - margin, max(heights) + margin]}
+    if quality == "error":
+        scale |= {"type": "log", "exponentformat": "e"}
+    elif quality != "cosine":
+        scale["tickformat"] = ".1%"
     return plotly_figure(
-        traces, 380, showlegend=False, yaxis={**GRID, **scale, "title": {"text": quality}}, **axes
+        traces, 320, showlegend=False, yaxis={**GRID, **scale, "title": {"text": quality}}, **axes
     )
 
 
