@@ -73,7 +73,8 @@ def test_a_runtimes_models_share_one_process_which_ends_with_it():
 
 
 @pytest.mark.parametrize(
-    ("order", "message"), [(CRASH, "died of (Segmentation|Windows exception 0xC0000005)"), (EXIT, "ended with status 7")]
+    ("order", "message"),
+    [(CRASH, "died of (Segmentation|Windows exception 0xC0000005)"), (EXIT, "ended with status 7")],
 )
 def test_a_crash_is_a_loss_and_the_next_request_restarts_it(runtime, order, message):
     two, three = (runtime.compile(times(factor), **APART) for factor in (2, 3))
@@ -341,7 +342,7 @@ from tests.executor.drivers import answer, runtime_with, times
 print(answer(application.model), flush=True)
 runtime_with(application.Plain()).compile(times(2), "plain", isolate=["plain"])
 """
-    environment = {**os.environ, "PYTHONPATH": os.pathsep.join([str(tmp_path), str(ROOT)])}
+    environment = {**os.environ, "PYTHONPATH": os.pathsep.join([str(tmp_path), str(ROOT), *sys.path])}
     done = subprocess.run(
         [sys.executable, "-c", program], env=environment, capture_output=True, text=True, timeout=120
     )

@@ -115,6 +115,8 @@ def interrupted(work, nth):
 
     def profile(frame, event, argument):
         nonlocal left
+        if event == "c_return" and argument.__name__ == "__enter__":
+            return  # only from Python 3.14 on, inside `with` itself, where no program can guard a lock
         if event in ("call", "c_return") and frame.f_code.co_filename != __file__:
             left -= 1
             if left < 0:

@@ -37,12 +37,13 @@ class Process(Protocol):
 def spawn(connection: socket.socket, lifeline: int, log: IO[bytes] | None) -> Process:
     """A new interpreter with this one's environment, folder and path. It prints to `log`, or as this one."""
     descriptor = connection.fileno()
+    command = _command(main.__module__, "main", descriptor)
     if sys.platform == "win32":
-        connection.set_inheritable(True)
-        how = {"startupinfo": subprocess.STARTUPINFO(lpAttributeList={"handle_list": [descriptor]})}
+        # In a virtual environment, `sys.executable` only launches the process that must get the socket.
+        command[0] = sys._base_executable
+        how = {"env": os.environ | {"__PYVENV_LAUNCHER__": sys.executable}}
     else:  # in a session of its own, the terminal's Ctrl-C does not reach it
         how: dict[str, Any] = {"pass_fds": [descriptor], "start_new_session": True}
-    command = _command(main.__module__, "main", descriptor)
     return subprocess.Popen(command, stdin=lifeline, stdout=log, stderr=log, **how)
 
 

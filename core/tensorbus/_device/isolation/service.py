@@ -129,9 +129,12 @@ def main(descriptor: int) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent ends this process
     faulthandler.enable()
     _is_worker.set()
+    if sys.platform == "win32":
+        connection = socket.fromshare(os.read(0, 4096))
+    else:
+        connection = socket.socket(fileno=descriptor)
     _end_with_parent()
     sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]  # a crash must not lose prints
-    connection = socket.socket(fileno=descriptor)
     connection.set_inheritable(False)
     try:
         Parent(Channel(connection)).serve()

@@ -64,6 +64,8 @@ class Worker:
                 self._process = spawn(theirs, their_lifeline, None)
             else:
                 self._process = fork(service, theirs, their_lifeline, log)
+            if sys.platform == "win32":  # where a socket is handed over, not inherited
+                self._lifeline.write(theirs.share(self._process.pid))
         finally:
             theirs.close()
             os.close(their_lifeline)
