@@ -94,7 +94,8 @@ def _array_rows(data: bytes, folder: Path) -> None:
 
 def _labels(data: bytes, folder: Path) -> None:
     path = _file(folder, "labels.npy" if data.startswith(b"\x93") else "labels.csv", data)
-    list(LabelFile(path, 3).labels(iter(["a.png", "cat/b.png", "c.png"])))
+    names, settings = ["a.png", "cat/b.png", "c.png"], parse(DataSettings, {"path": str(folder)})
+    list(LabelFile(path, settings, names, len(names)).labels(iter(names)))
 
 
 def _request(data: bytes, folder: Path) -> None:

@@ -1,9 +1,14 @@
 """Small models and comparisons that many tests share."""
 
+import sys
+
 import numpy as np
 import onnx
 import onnxruntime
+import pytest
 from onnx import numpy_helper
+
+needs_links = pytest.mark.skipif(sys.platform == "win32", reason="links need a privilege, and Wine has none")
 
 
 def text_model(text, opset=18, **constants):

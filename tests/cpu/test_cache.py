@@ -2,6 +2,7 @@
 
 import dataclasses
 import os
+import sys
 
 import numpy as np
 import pytest
@@ -56,7 +57,10 @@ def test_another_kind_of_python_misses(compilations, tmp_path, monkeypatch):
         lambda path: path.write_bytes(path.read_bytes()[:-9]),
         lambda path: path.write_bytes(path.read_bytes()[:-9] + b"123456789"),
         lambda path: path.write_bytes(b""),
-        lambda path: path.chmod(0o666),
+        pytest.param(
+            lambda path: path.chmod(0o666),
+            marks=pytest.mark.skipif(sys.platform == "win32", reason="Windows has no such modes"),
+        ),
     ],
     ids=["cut", "changed", "empty", "writable by others"],
 )

@@ -11,7 +11,7 @@ from tensorbus import ModelError
 from tensorbus._frontends import builtin_front_ends, read_model
 from tensorbus._frontends.hub import HubFile, parse_address
 from tensorbus._graph import constant
-from tests.helpers import normal, text_model
+from tests.helpers import needs_links, normal, text_model
 
 COMMIT = "c0" * 20
 
@@ -43,6 +43,7 @@ def test_bad_addresses(address):
         parse_address(address)
 
 
+@needs_links
 def test_external_data_comes_from_the_same_commit_and_the_cache_needs_no_network(download, tmp_path):
     model = text_model("g (float[500] x) => (float[500] y) { y = Add(x, w) }", w=normal(500))
     (tmp_path / "onnx").mkdir()

@@ -12,7 +12,7 @@ from onnx import helper, numpy_helper
 from tensorbus import ModelError
 from tensorbus._frontends import builtin_front_ends, read_model
 from tensorbus._graph import attributes, constant, is_mapped
-from tests.helpers import normal, text_model
+from tests.helpers import needs_links, normal, text_model
 
 W = normal(40, 50)
 
@@ -98,6 +98,7 @@ def test_a_tensor_without_data_is_not_taken_for_zeros():
         read(model)
 
 
+@needs_links
 def test_external_data_through_links_as_in_a_hub_cache(tmp_path):
     (snapshot := tmp_path / "snapshot").mkdir()
     external(tmp_path)
@@ -108,6 +109,7 @@ def test_external_data_through_links_as_in_a_hub_cache(tmp_path):
     assert is_mapped(found)
 
 
+@needs_links
 def test_external_data_beside_the_target_of_a_link(tmp_path):
     (tmp_path / "real").mkdir()
     (tmp_path / "latest.onnx").symlink_to(external(tmp_path / "real"))
@@ -189,6 +191,7 @@ def test_files_that_are_no_model(content, message, tmp_path):
         read(tmp_path / "m.onnx")
 
 
+@needs_links
 def test_things_that_are_no_file(tmp_path):
     saved(adder(), tmp_path / "model.onnx")
     (tmp_path / "link").symlink_to(tmp_path / "gone")

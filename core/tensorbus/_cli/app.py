@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import functools
 import importlib
 import io
@@ -71,14 +72,21 @@ class _Commands(click.Group):
                 return super().invoke(ctx)
         except KeyboardInterrupt:
             ctx.exit(INTERRUPTED)
-        except BrokenPipeError:
-            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or the flush at exit complains
-            ctx.exit(PIPE_CLOSED)
         except (TensorbusError, OSError) as error:
+            if _is_closed_pipe(error):
+                nowhere = os.open(os.devnull, os.O_WRONLY)
+                os.dup2(nowhere, sys.stdout.fileno())  # or the flush at exit complains
+                ctx.exit(PIPE_CLOSED)
             tell("error", str(error))
         except MemoryError as error:
             tell("error", f"out of memory. {error}")
         ctx.exit(BAD_INPUT)
+
+
+def _is_closed_pipe(error: Exception) -> bool:
+    if sys.platform == "win32" and type(error) is OSError:  # which calls such a write an invalid argument
+        return error.errno == errno.EINVAL and error.filename is None and error.winerror is None
+    return isinstance(error, BrokenPipeError)
 
 
 def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
