@@ -20,7 +20,6 @@ from tensorbus._executor.shape_binding import BoundShapes, ShapeBinder, speciali
 from tensorbus._graph import (
     Subgraph,
     TensorInfo,
-    collector_paused,
     constant,
     info,
     op_name,
@@ -209,8 +208,7 @@ class CallNode(Instruction):
     def _entry(self, key: Hashable, tensors: Sequence[Any], request: int) -> _ShapeEntry:
         if self._replacement is not None:
             return _ShapeEntry(fallback=self._replacement)
-        with collector_paused():
-            entry = holding([self._cache.lock], self._fill_cache, key, tensors, request)
+        entry = holding([self._cache.lock], self._fill_cache, key, tensors, request)
         self.session.garbage.collect()  # the plan that made way for this one
         return entry
 
