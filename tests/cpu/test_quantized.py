@@ -109,6 +109,13 @@ GRAPHS = {
     **_products("small weights", 64),
     **_products("full weights", 127),
     "just past the byte kernel's limit": _products("", 65)["greatest sums, "],
+    **{
+        f"neighbours that add up to {127 + other}": graph(
+            "y = MatMulInteger(x, w)", {"x": np.full((3, 7), 255, u8)},
+            types={"y": "i4"}, w=np.outer([127, other, -127, 127, other, 127, 127], [1, -1]).astype(i8),
+        )
+        for other in (1, 2)
+    },
     "weights with zero points": graph(
         "y = MatMulInteger(x, w, z, wz)", *xs(u8, (5, 70)),
         types={"y": "i4"}, w=integers(u8, 70, 11), z=u8(255), wz=integers(u8, 11),

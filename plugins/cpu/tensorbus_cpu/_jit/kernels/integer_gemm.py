@@ -78,11 +78,11 @@ class IntegerGemm(Gemm):
 
     @staticmethod
     def for_weights(target: Target, weights: Array) -> type[IntegerGemm]:
-        """The quickest kernel that is exact for these weights, which have lost their zero point."""
-        if _intrinsic(_VNNI, target):
-            fits = weights.min() >= -128 and weights.max() <= 127
-        else:  # a sum of two products must not saturate 16 bits
-            fits = bool(_intrinsic(_BYTE_PAIRS, target)) and 2 * 255 * int(np.abs(weights).max()) < 1 << 15
+        """The quickest exact kernel for weights [..., depth, columns] that have lost their zero point."""
+        fits = weights.min() >= -128 and weights.max() <= 127
+        if fits and not _intrinsic(_VNNI, target):  # two neighbouring products must not saturate 16 bits
+            pairs = np.add(weights[..., :-1:2, :], weights[..., 1::2, :], dtype=np.int16)
+            fits = bool(_intrinsic(_BYTE_PAIRS, target)) and 255 * int(np.abs(pairs).max(initial=0)) < 1 << 15
         return ByteGemm if fits else ShortGemm
 
 
