@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from tensorbus._model import Model, State
     from tensorbus._runtime import Runtime, load
     from tensorbus._tools.evaluation import read_results
+    from tensorbus._tools.quantization import quantize
 
 __version__ = "0.1.0"
 
@@ -54,6 +55,7 @@ __all__ = [
     "TensorbusError",
     "TensorbusWarning",
     "load",
+    "quantize",
     "read_results",
 ]
 
@@ -66,6 +68,7 @@ _LAZY = {
     "load": "_runtime",
     "onnx_backend": "onnx_backend",
     "plugin": "plugin",
+    "quantize": "_tools.quantization",
     "read_results": "_tools.evaluation",
 }
 export_lazily(globals(), _LAZY)

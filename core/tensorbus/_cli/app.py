@@ -24,6 +24,7 @@ _COMMANDS = (
     "compare",
     "profile",
     "bench",
+    "quantize",
     "exec",
     "serve",
     "devices",

@@ -10,7 +10,7 @@ from tensorbus._config.evaluation import (
     RaySettings,
     ScoreSettings,
 )
-from tensorbus._config.flags import flag_settings
+from tensorbus._config.flags import flag_settings, flag_value
 from tensorbus._config.names import DeviceList, device_name
 from tensorbus._config.printing import config_text
 from tensorbus._config.serving import ServeSettings
@@ -34,5 +34,6 @@ __all__ = [
     "config_text",
     "device_name",
     "flag_settings",
+    "flag_value",
     "is_config",
 ]

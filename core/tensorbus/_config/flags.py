@@ -51,7 +51,7 @@ def _pair(flag: str, form: str, text: str) -> tuple[str, str]:
     return name, value
 
 
-def _value(flag: str, text: str) -> Any:
+def flag_value(flag: str, text: str) -> Any:
     """Brackets and quotes are read as YAML. All else is taken as typed, so a path may hold `#` or `: `."""
     if not text.startswith(("[", "{", "'", '"')) or os.path.exists(text):
         return None if text in ("", "null") else Scalar(text)
@@ -75,7 +75,7 @@ def _options(texts: Sequence[str]) -> dict[str, Any]:
             if not isinstance(level.get(parent), dict):
                 level[parent] = {}
             level = level[parent]
-        level[key] = _value("--option", value)
+        level[key] = flag_value("--option", value)
     return options
 
 
@@ -88,5 +88,5 @@ def _tensors(flag: str, texts: Sequence[str]) -> list[Any]:
             name, value = _pair(flag, "NAME=FILE or NAME=VALUES", text)
             if name in named:
                 raise ConfigError(f"{flag}: {name!r} is given twice. Keep one.")
-            named[name] = _value(flag, f"[{value}]" if _NUMBERS.fullmatch(value) else value)
+            named[name] = flag_value(flag, f"[{value}]" if _NUMBERS.fullmatch(value) else value)
     return [*map(Scalar, files), *([named] if named else [])]

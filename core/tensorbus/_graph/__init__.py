@@ -3,7 +3,7 @@
 from tensorbus._graph.allocation import excess, tensor_excess
 from tensorbus._graph.block_weights import ACCURACY_LEVEL, RECIPE, BlockWeights
 from tensorbus._graph.collector import collector_paused
-from tensorbus._graph.export import own_graph
+from tensorbus._graph.export import declare, model_of, own_graph
 from tensorbus._graph.info import SMALL, UNKNOWN, Array, Dim, DType, Shape, Symbol, TensorInfo, format_shape
 from tensorbus._graph.mapped import file_bytes, is_mapped, release_pages
 from tensorbus._graph.model_graph import ModelGraph, StateTie
@@ -31,6 +31,7 @@ from tensorbus._graph.nodes import (
     to_tensor,
     whole,
 )
+from tensorbus._graph.opsets import lowest_opset, write_for_opset
 from tensorbus._graph.patterns import Match, Pattern, match_chain
 from tensorbus._graph.subgraph import Claim, Region, Subgraph
 
@@ -63,6 +64,7 @@ __all__ = [
     "constant_value",
     "copy_node",
     "copy_value",
+    "declare",
     "describe",
     "excess",
     "file_bytes",
@@ -70,7 +72,9 @@ __all__ = [
     "info",
     "is_constant",
     "is_mapped",
+    "lowest_opset",
     "match_chain",
+    "model_of",
     "op_name",
     "origins",
     "origins_of",
@@ -84,4 +88,5 @@ __all__ = [
     "to_array",
     "to_tensor",
     "whole",
+    "write_for_opset",
 ]

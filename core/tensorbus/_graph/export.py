@@ -9,9 +9,11 @@ import onnx_ir as ir
 
 from tensorbus._graph.info import Symbol
 from tensorbus._graph.nodes import copy_node, copy_value, info, is_constant
+from tensorbus._graph.opsets import lowest_opset, write_for_opset
 
 _OLDEST_IR_VERSION = 8
 _DEFAULT_OPSET = 21
+_CANONICAL_OPSET = 23
 
 
 def export(
@@ -19,12 +21,15 @@ def export(
 ) -> ir.Model:
     """A model of copies of `nodes`, which shares their weights."""
     copies = {value: copy_value(value) for value in (*inputs, *filter(is_constant, outputs))}
+    opsets = _opsets(nodes)
+    opsets[""] = lowest_opset(nodes, min(opsets[""], _CANONICAL_OPSET))
     copied_nodes = [copy_node(node, copies) for node in nodes]
+    for node in copied_nodes:
+        write_for_opset(node, opsets[""])
     for index, value in enumerate(copies.values()):
         value.name = value.name or f"tensorbus_value_{index}"
     for value in (*inputs, *outputs):
-        _declare(copies[value])
-    opsets = _opsets(nodes)
+        declare(copies[value])
     graph = ir.Graph(
         [copies[value] for value in inputs],
         [copies[value] for value in outputs],
@@ -33,7 +38,12 @@ def export(
         opset_imports=opsets,
         name=name,
     )
-    imports = [onnx.helper.make_opsetid(domain, version) for domain, version in opsets.items()]
+    return model_of(graph)
+
+
+def model_of(graph: ir.Graph) -> ir.Model:
+    """A model around a graph, in the oldest version of the file format that has its opsets."""
+    imports = [onnx.helper.make_opsetid(domain, version) for domain, version in graph.opset_imports.items()]
     needed = onnx.helper.find_min_ir_version_for(imports, ignore_unknown=True)
     return ir.Model(graph, ir_version=max(needed, _OLDEST_IR_VERSION), producer_name="tensorbus")
 
@@ -58,7 +68,8 @@ def _opsets(nodes: Sequence[ir.Node]) -> dict[str, int]:
     return opsets
 
 
-def _declare(value: ir.Value) -> None:
+def declare(value: ir.Value) -> None:
+    """Write what is known of a value's type and shape where a model file keeps them."""
     found = info(value)
     if found.dtype is None:
         return

@@ -106,7 +106,10 @@ class Subgraph:
         )
 
     def to_onnx(self) -> onnx.ModelProto:
-        """A stand-alone model with copies of the weights. Its inputs are `inputs`, then `parameters`."""
+        """A stand-alone model with copies of the weights. Its inputs are `inputs`, then `parameters`.
+
+        Its opset is 23, or the first later one that has all that the nodes use.
+        """
         model = export(self.name, self.nodes, (*self.inputs, *self.parameters), self.outputs)
         return ir.serde.serialize_model(model)
 

@@ -44,8 +44,9 @@ _COUNTED_OUTPUTS = CONTROL_FLOW | {"SequenceMap", "Split", "TopK", "DynamicQuant
 class ForwardPass:
     """Builds blocks from the graphs and functions of one model."""
 
-    def __init__(self, model: ir.Model, operators: Operators) -> None:
+    def __init__(self, model: ir.Model, operators: Operators, *, fuses: bool = True) -> None:
         self._operators = operators
+        self._fuses = fuses
         self._functions = model.functions
         self._names = names_for_unnamed(model.graph)
         self._control_flow = ControlFlow(self)
@@ -73,7 +74,8 @@ class ForwardPass:
             raise ModelError(f"graph {source.name!r} has an output that nothing defines")
         block.settle_origins()
         block.remove_dead(outputs)
-        outputs = fuse(block, outputs, self._operators)
+        if self._fuses:
+            outputs = fuse(block, outputs, self._operators)
         outputs = self._named_outputs(source, block, outputs, is_body)
         opsets = {"": OPSET}
         for node in block.nodes:

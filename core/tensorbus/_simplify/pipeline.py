@@ -25,9 +25,11 @@ def simplify(
     shapes: Mapping[str, Sequence[int | None]] | None = None,
     constants: Mapping[str, Any] | None = None,
     opened: Collection[str] = (),
+    fuses: bool = True,
 ) -> ir.Graph:
     """A new graph in canonical form, which shares the model's weights. `shapes` pins inputs, and
     `constants` freezes them. An input that has a default stays an input only if it is `opened`.
+    Without `fuses`, decomposed operators stay as the file has them.
 
     In the result, bodies too, nodes are in running order and none is dead. Each has a unique name,
     `origins` and a `version`, and each value has a unique name and an `info`. Constants are values
@@ -37,7 +39,7 @@ def simplify(
     check_size(graph.model)
     inputs = graph_inputs(source, shapes or {}, constants or {}, opened)
     block = Block([value for value in inputs.values() if not is_constant(value)])
-    forward = ForwardPass(graph.model, operators)
+    forward = ForwardPass(graph.model, operators, fuses=fuses)
     frame = Frame(source.opset_imports, dict(inputs.items()))
     try:
         outputs = forward.inline(source, frame, block)

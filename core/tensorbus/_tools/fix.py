@@ -19,7 +19,9 @@ Moves = Mapping[tuple[str, ...], str]
 
 _SINGLE_STEPS = 6
 _MOST_PRUNED = 24
-_LEAST_KEPT = 0.05
+
+LEAST_KEPT = 0.05
+"""A search that keeps less than this of the arithmetic that it began with has found nothing of use."""
 
 
 @dataclass(frozen=True)
@@ -34,7 +36,7 @@ class Fix:
     @property
     def is_pointless(self) -> bool:
         """Whether the devices are left with next to nothing of the arithmetic that they had."""
-        return self.after.figures["offloaded"] < _LEAST_KEPT * self.before.figures["offloaded"]
+        return self.after.figures["offloaded"] < LEAST_KEPT * self.before.figures["offloaded"]
 
 
 def find_fix(settings: Settings, tolerance: float, reporter: Reporter, progress: Progress) -> Fix:

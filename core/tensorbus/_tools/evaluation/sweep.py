@@ -70,6 +70,14 @@ def compare_samples(
         return _run_row("trial", _job(settings, data, True), data, LocalEngine(), progress, indices)
 
 
+def score_samples(
+    name: str, settings: Settings, data: DataSet | None, progress: Progress, indices: Collection[int] | None
+) -> Row:
+    """Like `compare_samples`, with the labels and the metric too."""
+    with settings.located():
+        return _run_row(name, _job(settings, data, False), data, LocalEngine(), progress, indices)
+
+
 def open_data(config: Config) -> DataSet | None:
     if config.dataset is None:
         return None
@@ -105,6 +113,7 @@ def _run_row(
     total = data.count if data else 1
     if indices is not None:
         items = (item for item in items if item.index in indices)
+        total = len(indices)
     skips = bool(data and data.settings.on_error == "skip")
     folder = config.results and config.results / f"{safe_name(name)}-{job.key}"
     tally = RowTally()

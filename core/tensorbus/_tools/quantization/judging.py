@@ -1,0 +1,80 @@
+"""Holds a model file to a budget, on the judged samples and in the arithmetic of the config's devices."""
+
+from __future__ import annotations
+
+import itertools
+import math
+import time
+from collections.abc import Sequence
+from pathlib import Path
+
+from tensorbus._config import TIMES, Expectation, Settings
+from tensorbus._config.names import Location
+from tensorbus._data import Sample
+from tensorbus._model import Model
+from tensorbus._tools.evaluation import Progress, Row, grades, score_samples, verdicts
+from tensorbus._tools.quantization.samples import Selection
+
+_NOT_ACCURACY = ("memory", "offloaded", "skipped", *TIMES)
+_TIMING_SECONDS = 1.0
+_FEWEST_ROUNDS, _MOST_ROUNDS = 5, 200
+
+
+class Judge:
+    """`name` is that of the config's row, and `baseline` the float model to compare with."""
+
+    def __init__(
+        self,
+        name: str,
+        settings: Settings,
+        baseline: Path | str,
+        judged: Selection,
+        tolerance: float | None,
+        progress: Progress,
+    ) -> None:
+        self._name, self._judged, self._tolerance, self._progress = name, judged, tolerance, progress
+        self._expected = [each for each in settings.config.expect if each.concerns(name)]
+        self._accuracy = [each for each in self._expected if each.figure not in _NOT_ACCURACY]
+        self._settings = settings.replaced(
+            baseline=Location(baseline), weights=None, dataset=judged.data and judged.data.settings
+        )
+
+    @property
+    def has_budget(self) -> bool:
+        return self._tolerance is not None or bool(self._accuracy)
+
+    def settings_for(self, model: Path | str) -> Settings:
+        return self._settings.replaced(model=Location(model))
+
+    def row(self, model: Path | str, activity: str) -> Row:
+        judged = self._judged
+        row = score_samples(activity, self.settings_for(model), judged.data, self._progress, judged.indices)
+        row.name = self._name
+        return row
+
+    def missed(self, row: Row, *, only_accuracy: bool = False) -> list[str]:
+        """A sentence for each bound that is not met. Only those on accuracy can be met by doing less."""
+        bounds: Sequence[Expectation] = self._accuracy if only_accuracy else self._expected
+        found = [f"expected {v.check}, got {v.found}" for v in verdicts([row], bounds) if not v.passed]
+        if self._tolerance is not None and not row.worst_error <= self._tolerance:
+            found.insert(0, f"the worst sample's error is {row.worst_error:.3g}, over {self._tolerance:g}")
+        return found
+
+    def failure(self, row: Row) -> str | None:
+        """Why `tensorbus run` would fail the row, if no budget says what is good enough."""
+        (grade,) = grades([row], self._settings.config)
+        return grade.reasons[0] if grade.status == "fail" and not self.has_budget else None
+
+
+def least_times(models: Sequence[Model], request: Sample) -> list[float]:
+    """The quickest run of each model. They take turns, so a busy spell of the machine hits all alike."""
+    times, deadline = [math.inf] * len(models), time.perf_counter() + _TIMING_SECONDS
+    for count in itertools.count(1):
+        for index, model in enumerate(models):
+            model.state.reset()
+            inputs, start = {spec.name: request[spec.name] for spec in model.inputs}, time.perf_counter()
+            model.run(inputs)
+            times[index] = min(times[index], time.perf_counter() - start)
+        if count >= _MOST_ROUNDS or (count >= _FEWEST_ROUNDS and time.perf_counter() > deadline):
+            break
+    return times
