@@ -147,3 +147,36 @@ def test_messages_name_the_cause_and_the_place_once(echo):
     assert echo.error(inputs={"x": {"random": "normal", "shape": [10**9, 3]}}).count("run.yaml") == 1
     with pytest.raises(TypeError, match="Each process must load"):
         pickle.dumps(tensorbus.load(echo.folder / "model.onnx"))
+
+
+def transcribed(project, texts, name, labels):
+    """The config of a model that reads these texts, with this file of labels."""
+    letters = '017.,#"ab '
+    (project.folder / "alphabet.txt").write_text("\n".join(letters[:-1]))
+    project.echo(f"n, 12, {len(letters) + 1}")
+    (project.folder / "data").mkdir()
+    for number, text in enumerate(texts):
+        path = np.zeros(12, int)
+        path[: 2 * len(text) : 2] = [letters.index(letter) + 1 for letter in text]
+        np.save(project.folder / "data" / f"s{number}.npy", np.eye(len(letters) + 1, dtype="f")[path])
+    (project.folder / name).write_text(labels)
+    return {"task": "ctc", "score": {"alphabet": "alphabet.txt"}, "dataset": {"path": "data", "labels": name}}
+
+
+@pytest.mark.parametrize(
+    ("texts", "name", "labels", "accuracy"),
+    [
+        (["7", "1.1", "007"], "a.txt", "007\n1.10\n007\n", 1 / 3),
+        (["ab", "1", "7"], "a.txt", "ab\n1\n7\n", 1),
+        (["a, 1", "b, 7"], "a.txt", "a, 1\nb, 7\n", 1),
+        (['"a" b', "# 1"], "a.txt", 's1.npy\t# 1\ns0.npy\t"a" b\n', 1),
+        (["a, b", "01"], "a.csv", 'file,label\ns0,"a, b"\ns1,01\n', 1),
+    ],
+)
+def test_a_transcript_is_read_as_it_is_written(project, texts, name, labels, accuracy):
+    assert project.figures(**transcribed(project, texts, name, labels))["accuracy"] == accuracy
+
+
+def test_a_name_is_not_taken_for_part_of_a_transcript(project):
+    config = transcribed(project, ["a", "b"], "a.txt", "s0.npy a\ns1.npy b\n")
+    assert "Put a tab after it" in project.error(**config)

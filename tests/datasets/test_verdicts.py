@@ -181,3 +181,63 @@ def test_compare_shows_the_layer_that_amplifies(project):
     project.model(f"g (float[1, 4] x) => (float[1, 4] y) {{ {body} }}", ["scale", "centre"], **constants)
     found = project.json("compare", devices=HALF, inputs={"x": [99.25, 99.5, 99.75, 99]})
     assert (found["worst"][0], found["amplifiers"]) == ("scale", ["centre"])
+
+
+def against(project, wanted, got, **config):
+    """The verdict on a model that gives `got` where its baseline gives `wanted`."""
+    kind = f"float[{', '.join(map(str, ('n', *wanted.shape[1:])))}]"
+    project.model(f"g ({kind} a, {kind} b) => ({kind} y) {{ y = Identity(a) }}")
+    config |= as_baseline(project)
+    project.model(f"g ({kind} a, {kind} b) => ({kind} y) {{ y = Identity(b) }}")
+    np.savez(project.folder / "x.npz", a=np.float32(wanted), b=np.float32(got))
+    status, row = verdict(project, dataset="x.npz", **config)
+    return status, row["verdict"]
+
+
+@pytest.mark.parametrize(
+    ("config", "found", "nothing"),
+    [
+        ({"task": "masks"}, np.eye(4), np.zeros((4, 4))),
+        ({"task": "detections"}, boxes("yolov8", (50, 0, 0.9)), boxes("yolov8")),
+        ({"task": "classes", "score": {"threshold": 0.5}}, [0.9], [0]),
+    ],
+    ids=["masks", "boxes", "wake word"],
+)
+def test_empty_samples_do_not_hide_the_loss_of_every_finding(project, config, found, nothing):
+    wanted = np.array([found] + [nothing] * 99)
+    assert against(project, wanted, np.array([nothing] * 100), **config) == (1, "fail")
+
+
+@pytest.mark.parametrize(
+    ("wanted", "got", "outcome"),
+    [
+        (1, np.nan, (1, "fail")),
+        (-np.inf, np.nan, (1, "fail")),
+        (-np.inf, 0.5, (1, "fail")),
+        (-np.inf, -65504, (0, "pass")),
+    ],
+)
+def test_one_nan_or_lost_infinity_fails(project, wanted, got, outcome):
+    scores = np.tile([0.0, 5, 2], (2, 100, 1))
+    scores[:, 0, 0] = wanted, got
+    assert against(project, *scores, task="classes") == outcome
+
+
+@pytest.mark.parametrize(
+    ("task", "wanted", "got", "outcome"),
+    [
+        ("classes", [3, 3.01, 0], [3.01, 3, 0], (0, "warning")),
+        ("classes", [-101, -100, -101], [-100, -101, -101], (1, "fail")),
+        ("detections", boxes("yolov8", (50, 0, 0.9)), boxes("yolov8", (65, 0, 0.9)), (1, "fail")),
+    ],
+    ids=["a tie", "scores with an offset", "a box out of place"],
+)
+def test_a_small_error_excuses_only_a_tie(project, task, wanted, got, outcome):
+    assert (
+        against(project, np.array([wanted] * 40), np.array([got] * 4 + [wanted] * 36), task=task) == outcome
+    )
+
+
+def test_probabilities_that_do_not_compete_are_separate_masks(project):
+    masks = np.stack([np.eye(4) * 0.9, np.zeros((4, 4))])[None]
+    assert against(project, masks, masks / 10, task="masks") == (1, "fail")

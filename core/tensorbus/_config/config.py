@@ -62,6 +62,10 @@ class Config(LoadOptions, EvaluationKeys):
             raise ConfigError(f"{name!r} is both a constant and an input. Keep one.", path=["inputs", name])
 
     @property
+    def has_text_labels(self) -> bool:
+        return self.task == "ctc" and self.score.alphabet is not None
+
+    @property
     def has_other_baseline(self) -> bool:
         return self.baseline is not None and os.path.abspath(self.baseline) != os.path.abspath(self.model)
 

@@ -135,7 +135,7 @@ class Workload:
         inputs = self.given_inputs()
         specs = {spec.name: spec for spec in self.model.inputs if spec.name not in inputs}
         shapes = {name: dims_of(spec.shape) for name, spec in specs.items()}
-        data = DataSet(settings)
+        data = DataSet(settings, self.config.has_text_labels)
         item = next(itertools.islice(data, index, None))
         frames = Feeder(settings, data.format, shapes, list(shapes)).samples(item)
         sample = next(itertools.islice(frames, frame, None), {})

@@ -4,7 +4,7 @@ from tensorbus._data.dataset import DataSet, Item, Sample
 from tensorbus._data.encoding import encoding_of
 from tensorbus._data.feeding import Feeder, as_batch_of_one, dims_of, filled_batch
 from tensorbus._data.files import list_files
-from tensorbus._data.labels import plain_label
+from tensorbus._data.labels import plain_label, text_label
 from tensorbus._data.media import Dims
 from tensorbus._data.settings import DataSettings, TokenizerSource, UserFunction, require
 from tensorbus._data.tables import text_lines
@@ -25,5 +25,6 @@ __all__ = [
     "list_files",
     "plain_label",
     "require",
+    "text_label",
     "text_lines",
 ]

@@ -15,7 +15,7 @@ from tensorbus._data import text
 from tensorbus._data.arrays import open_rows, read_arrays, sample_count
 from tensorbus._data.files import list_files
 from tensorbus._data.kaldi import read_ark
-from tensorbus._data.labels import LabelFile, composed, plain_label
+from tensorbus._data.labels import LabelFile, composed, plain_label, text_label
 from tensorbus._data.settings import DataSettings
 from tensorbus._data.tables import Table, parse_number
 from tensorbus._graph import Array
@@ -47,12 +47,15 @@ class Item:
 class DataSet:
     """The items that some settings describe. Each pass reads them anew, in bounded memory.
 
+    With `has_text_labels`, the labels are transcripts, and none is taken for a number.
+
     Attributes:
         notes: what had to be guessed, or was left out, that the user should know of.
     """
 
-    def __init__(self, settings: DataSettings) -> None:
+    def __init__(self, settings: DataSettings, has_text_labels: bool = False) -> None:
         self.settings = settings
+        self._plain = text_label if has_text_labels else plain_label
         self.files = list_files(settings)
         self.format = self.files.format
         labels = settings.labels
@@ -73,7 +76,7 @@ class DataSet:
         self.count = min(total, settings.limit or total)
         self._label_file = None
         if labels and labels.file:
-            self._label_file = LabelFile(labels.file, settings, self._names(), total)
+            self._label_file = LabelFile(labels.file, settings, self._names(), total, has_text_labels)
             self.notes += self._label_file.notes
         self.classes = settings.classes
         if labels and labels.folders and not self.classes:
@@ -129,7 +132,7 @@ class DataSet:
         by_folder = self.settings.labels and self.settings.labels.folders
         for name, path in self.files:
             for item in readers.get(self.format, self._whole_file)(name, path):
-                yield dataclasses.replace(item, label=plain_label(path.parent.name)) if by_folder else item
+                yield dataclasses.replace(item, label=self._plain(path.parent.name)) if by_folder else item
 
     def _whole_file(self, name: str, path: Path) -> Iterator[Item]:
         key = self.settings.labels and self.settings.labels.key
@@ -154,7 +157,7 @@ class DataSet:
             raise InputError(
                 f"{stream} has no array {key!r}, only {name_list(arrays)}.{did_you_mean(key, arrays)}"
             )
-        return Item(name, stream, arrays, plain_label(arrays.pop(key)) if key else None)
+        return Item(name, stream, arrays, self._plain(arrays.pop(key)) if key else None)
 
     def _table(self, path: Path) -> Table:
         return Table(path, self.settings.csv, self.settings.text.column if self.settings.text else None)
@@ -183,7 +186,7 @@ class DataSet:
                 row_name = (
                     str(text.field(record, settings.csv.name)) if settings.csv.name else f"{name}:{line}"
                 )
-                yield Item(row_name, name, content, plain_label(label))
+                yield Item(row_name, name, content, self._plain(label))
             except InputError as error:
                 yield Item(f"{name}:{line}", name, error)
 
@@ -208,7 +211,7 @@ class DataSet:
                 content = error
             row_name = cells[naming] if naming is not None else f"{name}:{line}"
             yield Item(
-                row_name, name, content, plain_label(cells[label] or None) if label is not None else None
+                row_name, name, content, self._plain(cells[label] or None) if label is not None else None
             )
 
     def _in_first_order(self, header: list[str], columns: list[int]) -> list[int]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import math
+import re
 import unicodedata
 from collections import Counter
 from collections.abc import Container, Iterable, Iterator, Sequence
@@ -42,14 +43,29 @@ def plain_label(label: Any) -> Any:
     )
 
 
+def text_label(label: Any) -> Any:
+    """A transcript as it is written, so that "007" is not "7". A list of indices stays one."""
+    if isinstance(label, np.ndarray | np.generic):
+        label = label.item() if label.size == 1 else label.tolist()
+    if isinstance(label, bytes):
+        label = label.decode(errors="replace")
+    return label if label is None or isinstance(label, list) else composed(str(label).strip())
+
+
 class LabelFile:
     """Labels that all go by the samples' order, or all by the samples' names.
+
+    With `are_text`, they are transcripts, and only a `.csv` file gives commas and quotes a meaning.
 
     Attributes:
         notes: what was guessed.
     """
 
-    def __init__(self, path: Path, settings: DataSettings, names: Iterable[str], count: int) -> None:
+    def __init__(
+        self, path: Path, settings: DataSettings, names: Iterable[str], count: int, are_text: bool
+    ) -> None:
+        self._are_text = are_text
+        self._plain = text_label if are_text else plain_label
         self.notes: list[str] = []
         self._path = path
         self._table: Table | None = None
@@ -60,15 +76,12 @@ class LabelFile:
                     raise InputError(f"expected one array of labels in {path}, but got {len(readers)}")
                 found = sample_count(path, readers)
         else:
-            layout = CsvSettings(encoding=settings.csv.encoding)
-            # A class name may hold spaces or commas, and then each line is one label.
-            table = self._open(dataclasses.replace(layout, delimiter="\t"))
-            classes = {str(plain_label(name)) for name in settings.classes}
-            if table.width > 1 or not all(str(self._label(cells)) in classes for _, cells in table.rows()):
-                table = self._open(layout)
+            table = self._open_transcripts(settings) if are_text else self._open_classes(settings)
             found = sum(1 for _ in table.rows())
             if table.width > 1:
                 self._by_name = self._match_names(table, names, in_step=found == count)
+            elif are_text:
+                self._refuse_joined_names(table, names)
         if self._by_name is None and found != count:
             raise InputError(f"{path} has {found:,} labels, but there are {count:,} samples")
 
@@ -78,8 +91,28 @@ class LabelFile:
             return (label for _, label in zip(names, self._in_file_order(), strict=False))
         return (self._by_name.get(_key_of(name, self._by_name) or "") for name in names)
 
+    def _open_classes(self, settings: DataSettings) -> Table:
+        layout = CsvSettings(encoding=settings.csv.encoding)
+        # A class name may hold spaces or commas, and then each line is one label.
+        table = self._open(dataclasses.replace(layout, delimiter="\t"))
+        classes = {str(plain_label(name)) for name in settings.classes}
+        is_whole = table.width == 1 and all(str(self._label(cells)) in classes for _, cells in table.rows())
+        return table if is_whole else self._open(layout)
+
+    def _open_transcripts(self, settings: DataSettings) -> Table:
+        layout = CsvSettings(encoding=settings.csv.encoding, header=False)
+        is_csv = self._path.suffix.lower() == ".csv"
+        return self._open(layout if is_csv else dataclasses.replace(layout, delimiter="\t", quotes=False))
+
+    def _refuse_joined_names(self, table: Table, names: Iterable[str]) -> None:
+        """Lines such as "1.png some words" would otherwise only show as a poor accuracy."""
+        parts = (re.split("[ ,;]", composed(cells[0]), maxsplit=1) for _, cells in table.rows())
+        first_words = {words[0] for words in parts if len(words) > 1}
+        if all(_key_of(name, first_words) for name in names):
+            raise InputError(f"{self._path}: each line starts with a sample's name. Put a tab after it.")
+
     def _open(self, layout: CsvSettings) -> Table:
-        table = self._table = Table(self._path, layout)
+        table = self._table = Table(self._path, layout, "-1" if self._are_text else None)
         if _HEADINGS.intersection(map(str.lower, table.first)):
             table.skip_first_row()
         headings = [cell.lower() for cell in table.header or ()]
@@ -91,10 +124,10 @@ class LabelFile:
             yield from (self._label(cells) for _, cells in self._table.rows())
             return
         with open_rows(self._path) as readers:
-            yield from map(plain_label, next(iter(readers.values())).rows())
+            yield from map(self._plain, next(iter(readers.values())).rows())
 
     def _label(self, cells: Sequence[str]) -> Any:
-        return plain_label(cells[self._column]) if self._column < len(cells) else None
+        return self._plain(cells[self._column]) if self._column < len(cells) else None
 
     def _match_names(self, table: Table, names: Iterable[str], in_step: bool) -> dict[str, Any] | None:
         """The labels by name, or None if the file only numbers its rows and so goes by position."""

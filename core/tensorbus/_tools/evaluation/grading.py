@@ -86,7 +86,9 @@ def _changed_results(row: Row) -> Iterator[Finding]:
         return
     highest, agreement = row.intervals["agreement"][1], format_figure("agreement", row.figures["agreement"])
     reason = f"only {agreement} of the results agree with {row.baseline}{_measure(row)}"
-    if row.changed > _MOST_CHANGED * row.samples or highest < _FAILING_AGREEMENT:
+    if row.empty and row.changed:
+        reason += f", and {row.changed:,} of the {row.samples - row.empty:,} with a finding changed"
+    if row.changed > _MOST_CHANGED * (row.samples - row.empty) or highest < _FAILING_AGREEMENT:
         yield "fail", reason
     elif row.changed or highest < _PASSING_AGREEMENT:
         yield "warning", reason
@@ -98,7 +100,9 @@ def _large_errors(row: Row, config: Config) -> Iterator[Finding]:
     for name, output in row.outputs.items():
         overall = f"{name!r} is off by {output.error:.3g} against {row.baseline}"
         at_worst = f"{name!r} is off by {output.worst:.3g} on its worst sample"
-        if output.error > _LARGE_ERROR:
+        if output.lost:
+            yield "fail", f"{name!r} differs from {row.baseline} by a NaN or an infinity"
+        elif output.error > _LARGE_ERROR:
             yield "warning" if output.judged and is_certain else "fail", overall
         elif output.worst > _RUINOUS_ERROR:
             yield "warning" if output.judged else "fail", at_worst

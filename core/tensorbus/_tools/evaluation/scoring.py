@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from tensorbus._config import Config
-from tensorbus._data import Item, UserFunction, plain_label, text_lines
+from tensorbus._data import Item, UserFunction, plain_label, text_label, text_lines
 from tensorbus._graph import Array
 from tensorbus._schema import setting_error
 from tensorbus._tools.evaluation import detections, tasks
@@ -198,7 +198,7 @@ class Scorer:
 
     def _is_right_sequence(self, prediction: Any, label: Any) -> bool | None:
         if isinstance(prediction, str):
-            return bool(plain_label(prediction.strip()) == label)
+            return bool(text_label(prediction) == label)
         if isinstance(label, list):
             return bool(prediction == label)
         if self._config.metric:

@@ -16,6 +16,8 @@ from tensorbus._tools.evaluation.tasks import PERHAPS_CLASSES
 _COSTS_KEPT = 1024
 _SAMPLES_KEPT = 10
 _CLOSE_CALL = 0.02  # a result that an error no larger than this turns over was a tie
+_LARGEST_SCORE = 10  # beyond this, a size is an offset that all scores share, and makes no call closer
+_WITHOUT_TIES = ("embeddings", "detections")  # their measures allow for rounding themselves
 _COUNTED = ("accuracy", "agreement", "false_accepts", "false_rejects", "tokens", "characters", "boxes")
 _Z = statistics.NormalDist().inv_cdf(0.975)
 
@@ -42,6 +44,7 @@ class OutputError:
         magnitude: the root of the baseline's mean square.
         compared, left_out: how many of the baseline's values are finite, and are not.
         judged: whether the task's measure looked at it.
+        lost: how many values are finite only in the baseline, or lack the sign of its infinity.
     """
 
     error: float
@@ -50,6 +53,7 @@ class OutputError:
     compared: int
     left_out: int
     judged: bool
+    lost: int
 
 
 @dataclass
@@ -66,6 +70,7 @@ class Row:
         has_other_baseline: whether that is another model.
         intervals: the 95% confidence interval of each share.
         changed: the samples whose result is not the baseline's, less the close calls.
+        empty: the samples in which neither side found anything, such as a box or a wake word.
         worst_samples: those with the largest errors.
         changed_samples: of those whose result is not the baseline's, those with the largest errors.
     """
@@ -86,6 +91,7 @@ class Row:
     has_other_baseline: bool = False
     intervals: dict[str, tuple[float, float]] = field(default_factory=dict)
     changed: int = 0
+    empty: int = 0
     outputs: dict[str, OutputError] = field(default_factory=dict)
     worst_samples: list[SampleError] = field(default_factory=list)
     changed_samples: list[SampleError] = field(default_factory=list)
@@ -100,6 +106,12 @@ def wilson_interval(successes: float, trials: float) -> tuple[float, float]:
     centre, total = successes + _Z**2 / 2, trials + _Z**2
     half = _Z * math.sqrt(successes * (trials - successes) / trials + _Z**2 / 4)
     return max((centre - half) / total, 0), min((centre + half) / total, 1)
+
+
+def _is_empty(record: Result) -> bool:
+    if record.task == ACCEPTANCE:
+        return bool(record.agrees and not record.prediction)
+    return any(not total for _, total in record.measures.values())
 
 
 class RowTally:
@@ -118,7 +130,7 @@ class RowTally:
         self._largest: dict[str, float] = defaultdict(float)
         self._worst: list[SampleError] = []
         self._changed: list[SampleError] = []
-        self._skipped = self._clearly_changed = 0
+        self._skipped = self._clearly_changed = self._empty = 0
         self._squared_error = self._squared_size = 0.0
 
     @property
@@ -146,14 +158,16 @@ class RowTally:
             self._sums[name] += part
             self._counts[name] += whole
         self._tasks.add(record.task)
+        self._empty += _is_empty(record)
         self._squared_error += record.squared_error
         self._squared_size += record.squared_size
         self._add_errors(record)
 
     def _add_errors(self, record: Result) -> None:
-        errors = {}
+        errors, is_tie = {}, record.task not in _WITHOUT_TIES
         for name, sums in record.errors.items():
-            difference = Difference._make(sums)
+            difference = Difference(*sums)
+            is_tie &= difference.error * max(difference.magnitude / _LARGEST_SCORE, 1) <= _CLOSE_CALL
             self._differences[name] = self._differences[name].plus(difference)
             errors[name] = difference.error
             self._largest[name] = max(self._largest[name], errors[name])
@@ -164,7 +178,7 @@ class RowTally:
         sample = SampleError(
             record.index, record.name, record.worst_frame, output, error, record.agrees, measure
         )
-        self._clearly_changed += record.agrees is False and error > _CLOSE_CALL
+        self._clearly_changed += record.agrees is False and not is_tie
         for kept in (self._worst, self._changed) if record.agrees is False else (self._worst,):
             if len(kept) < _SAMPLES_KEPT or error > kept[-1].error:
                 kept[:] = sorted([*kept, sample], key=lambda each: -each.error)[:_SAMPLES_KEPT]
@@ -189,10 +203,12 @@ class RowTally:
         row.worst_samples = self._worst
         if row.task:
             row.changed, row.changed_samples = self._clearly_changed, self._changed
+            row.empty = self._empty
         for output, sums in self._differences.items():
             judged = bool(row.task) and output in self._judged
+            worst = self._largest[output]
             row.outputs[output] = OutputError(
-                sums.error, self._largest[output], sums.magnitude, sums.compared, sums.left_out, judged
+                sums.error, worst, sums.magnitude, sums.compared, sums.left_out, judged, sums.lost
             )
         if self._costs:
             self._add_costs(row)

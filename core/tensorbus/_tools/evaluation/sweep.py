@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import functools
+import math
 from collections.abc import Callable, Collection, Iterable, Iterator
 from pathlib import PurePath
 from typing import Protocol
@@ -82,7 +83,7 @@ def open_data(config: Config) -> DataSet | None:
     if config.dataset is None:
         return None
     try:
-        return DataSet(config.dataset)
+        return DataSet(config.dataset, config.has_text_labels)
     except InputError as error:
         raise setting_error(["dataset"], str(error)) from error
 
@@ -163,9 +164,10 @@ def _upgraded(records: Iterable[Result | Cost], job: Job, items: Iterable[Item])
                 item = next(item for item in items if item.index == record.index)
                 (fresh,) = (each for each in LocalEngine().run(job, [item], 0) if isinstance(each, Result))
             whole = functools.reduce(
-                Difference.plus, map(Difference._make, fresh.errors.values()), Difference()
+                Difference.plus, (Difference(*sums) for sums in fresh.errors.values()), Difference()
             )
             whole = whole._replace(squared_error=record.squared_error, squared_size=record.squared_size)
+            whole = whole._replace(lost=int(math.isinf(record.squared_error)))
             record.errors = {" and ".join(fresh.errors): list(whole)}
             if not fresh.measures:  # version 1 knew only classes and acceptance
                 record.task, record.judged = fresh.task, fresh.judged

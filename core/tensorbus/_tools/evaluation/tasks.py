@@ -110,8 +110,7 @@ def _overlap(got: Array, wanted: Array, settings: ScoreSettings) -> Likeness:
     got, wanted = np.squeeze(got), np.squeeze(wanted)
     if wanted.dtype.kind != "f":
         pairs = [(got == kind, wanted == kind) for kind in np.union1d(got, wanted) if kind]
-    elif wanted.ndim > 2 and settings.threshold is None:
-        axis = 0 if wanted.shape[0] <= wanted.shape[-1] else -1
+    elif settings.threshold is None and (axis := _class_axis(wanted)) is not None:
         got, wanted = got.argmax(axis), wanted.argmax(axis)
         pairs = [(got == kind, wanted == kind) for kind in np.union1d(got, wanted)]
     else:
@@ -120,6 +119,16 @@ def _overlap(got: Array, wanted: Array, settings: ScoreSettings) -> Likeness:
         pairs = [(got > threshold, wanted > threshold)]
     shares = [(a & b).sum() / union for a, b in pairs if (union := (a | b).sum())]
     return Likeness(float(np.mean(shares)), 1) if shares else Likeness(0, 0)
+
+
+def _class_axis(scores: Array) -> int | None:
+    """The axis along which classes compete. Probabilities that do not add up to 1 are separate masks."""
+    if scores.ndim <= 2:
+        return None
+    ends = (0, -1) if scores.shape[0] <= scores.shape[-1] else (-1, 0)
+    if not detections.are_probabilities(scores):
+        return ends[0]
+    return next((axis for axis in ends if np.allclose(scores.sum(axis), 1, atol=0.05)), None)
 
 
 def _same_boxes(got: Array, wanted: Array, settings: ScoreSettings) -> Likeness:
