@@ -96,13 +96,15 @@ def test_a_config_keeps_the_key_that_its_results_are_under():
 @pytest.mark.parametrize("kept", [2, 3])
 def test_a_run_resumes_from_stored_results(kept):
     (stored,) = Path("results").iterdir()
-    folder = Path(json.loads(run("dataset.yaml", "--results", "new", "--json"))["rows"][0]["results"])
+    (fresh,) = json.loads(run("dataset.yaml", "--results", "new", "--json"))["rows"]
+    folder = Path(fresh["results"])
     shutil.copytree(stored, folder, dirs_exist_ok=True)
     lines = json_lines(folder / "results.jsonl")[: kept + 1]
     lines[1]["agrees"] = False  # which only the stored file says
     (folder / "results.jsonl").write_text("".join(json.dumps(line) + "\n" for line in lines))
-    figures = json.loads(run("dataset.yaml", "--results", "new", "--json"))["rows"][0]["figures"]
-    assert [figures["accuracy"], figures["agreement"]] == pytest.approx([2 / 3, 2 / 3])
+    (row,) = json.loads(run("dataset.yaml", "--results", "new", "--json"))["rows"]
+    assert [row["figures"]["accuracy"], row["figures"]["agreement"]] == pytest.approx([2 / 3, 2 / 3])
+    assert (row["chips"], row["baseline"]) == (fresh["chips"], fresh["baseline"])
     assert len(list(tensorbus.read_results(folder))) == 3
 
 

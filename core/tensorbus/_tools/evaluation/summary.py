@@ -166,7 +166,7 @@ class RowTally:
     def _add_errors(self, record: Result) -> None:
         errors, is_tie = {}, record.task not in _WITHOUT_TIES
         for name, sums in record.errors.items():
-            difference = Difference(*sums)
+            difference = Difference._make(sums)
             is_tie &= difference.error * max(difference.magnitude / _LARGEST_SCORE, 1) <= _CLOSE_CALL
             self._differences[name] = self._differences[name].plus(difference)
             errors[name] = difference.error

@@ -156,21 +156,26 @@ def _run_row(
 
 
 def _upgraded(records: Iterable[Result | Cost], job: Job, items: Iterable[Item]) -> Iterator[Result | Cost]:
-    """Results of version 1 have no task, and one error for all outputs. One sample is run again to tell."""
+    """Version 1 has no task, no chips, and one error for all outputs. One sample is run again to tell."""
     fresh: Result | None = None
+    chips = ""
     for record in records:
         if isinstance(record, Result) and record.problem is None and not record.errors:
             if fresh is None:
                 item = next(item for item in items if item.index == record.index)
-                (fresh,) = (each for each in LocalEngine().run(job, [item], 0) if isinstance(each, Result))
+                made = list(LocalEngine().run(job, [item], 0))
+                (fresh,) = (each for each in made if isinstance(each, Result))
+                chips = next((each.chips for each in made if isinstance(each, Cost)), "")
             whole = functools.reduce(
-                Difference.plus, (Difference(*sums) for sums in fresh.errors.values()), Difference()
+                Difference.plus, map(Difference._make, fresh.errors.values()), Difference()
             )
             whole = whole._replace(squared_error=record.squared_error, squared_size=record.squared_size)
             whole = whole._replace(lost=int(math.isinf(record.squared_error)))
             record.errors = {" and ".join(fresh.errors): list(whole)}
             if not fresh.measures:  # version 1 knew only classes and acceptance
                 record.task, record.judged = fresh.task, fresh.judged
+        elif isinstance(record, Cost):
+            record.chips = record.chips or chips
         yield record
 
 
