@@ -26,6 +26,7 @@ _STEPS = {
     "LessOrEqual", "QuantizeLinear", "Round", "Sign",
 }  # fmt: skip
 _JUMPS = _STEPS | {"Mod", "Shrink", "ThresholdedRelu", "TopK", "Unique"}
+_POLES = {"Div": 1, "Log": 0, "Pow": 0, "Reciprocal": 0}  # the input near whose zero the result has no bound
 _NOISE = 0.25  # of the tolerance
 _PAIRS_OF_TRIALS = 12
 
@@ -99,7 +100,7 @@ class Oracle:
         """The outputs, time and again, with errors that the tolerance allows.
 
         First every float that a node reads is off by a part of the tolerance. Then those that a step
-        function reads are at the edge of their room.
+        function reads are at the edge of their room, and last those with a pole in their room are on it.
         """
         edges = _Edges(tolerance)
 
@@ -114,6 +115,8 @@ class Oracle:
         for seed in range(_PAIRS_OF_TRIALS if edges.found else 0):
             for side in (1, -1):
                 yield self._run(feed, functools.partial(edges.push, np.random.default_rng(seed), side))
+        for zero in (0.0, -0.0) if edges.found else ():
+            yield self._run(feed, functools.partial(edges.put_on_pole, zero))
 
     def _run(self, feed: Feed, visit: _Visit) -> list[Any]:
         self._device.visit = visit
@@ -124,9 +127,9 @@ class Oracle:
 
 
 class _Edges:
-    """The computed floats that step functions read, each with the room that it would have as an output.
+    """The computed floats that steps and poles read, each with the room that it would have as an output.
 
-    Noise alone finds a step only by luck, and never makes two numbers equal.
+    Noise alone finds a step or a pole only by luck, and never makes two numbers equal.
     """
 
     def __init__(self, tolerance: Tolerance) -> None:
@@ -135,7 +138,7 @@ class _Edges:
 
     def measure(self, node: ir.Node, operator: Operator, inputs: Sequence[Any]) -> Sequence[Any]:
         """The first call for a node must give the exact inputs."""
-        for _, value, item in _stepped(node, inputs):
+        for _, value, item in (*_stepped(node, inputs), *_with_pole(node, inputs)):
             exact, before = self.found.get(value, (item, np.zeros(())))
             # A zero that no error moves, as behind a Relu, is exact.
             now = np.where((exact == 0) & _is_zero(item, exact), 0, room(exact, item, self._tolerance))
@@ -155,6 +158,13 @@ class _Edges:
             return [np.where(np.abs(one - other) <= both, other, one), other]
         return moved
 
+    def put_on_pole(self, zero: float, node: ir.Node, operator: Operator, inputs: Sequence[Any]) -> list[Any]:
+        moved = list(inputs)
+        for index, value, item in _with_pole(node, inputs):
+            if value in self.found and (reach := self.found[value][1]).shape == item.shape:
+                moved[index] = np.where(np.abs(item) <= reach, np.asarray(zero, item.dtype), item)
+        return moved
+
 
 def _is_zero(item: Array, like: Array) -> Array | bool:
     return item.shape == like.shape and item == 0
@@ -163,10 +173,22 @@ def _is_zero(item: Array, like: Array) -> Array | bool:
 def _stepped(node: ir.Node, inputs: Sequence[Any]) -> Iterator[tuple[int, ir.Value, Array]]:
     name = op_name(node)
     if name in _STEPS and (name != "Cast" or np.dtype(info(node.outputs[0]).dtype).kind in "biu"):
-        operands = node.inputs[: 1 if name == "QuantizeLinear" else None]
-        for index, (value, item) in enumerate(zip(operands, inputs, strict=False)):
-            if value is not None and value.producer() is not None and is_float(item) and item.itemsize > 1:
-                yield index, value, item
+        yield from _computed(node, inputs, range(1 if name == "QuantizeLinear" else len(inputs)))
+
+
+def _with_pole(node: ir.Node, inputs: Sequence[Any]) -> Iterator[tuple[int, ir.Value, Array]]:
+    name = op_name(node)
+    if name in _POLES and (name != "Pow" or np.any(inputs[1] < 0)):
+        yield from _computed(node, inputs, [_POLES[name]])
+
+
+def _computed(
+    node: ir.Node, inputs: Sequence[Any], indices: Sequence[int]
+) -> Iterator[tuple[int, ir.Value, Array]]:
+    for index in indices:
+        value, item = node.inputs[index], inputs[index]
+        if value is not None and value.producer() is not None and is_float(item) and item.itemsize > 1:
+            yield index, value, item
 
 
 @functools.cache
