@@ -30,6 +30,19 @@ def test_a_file_gives_the_options(tmp_path):
     file.write_text("array: [8, 4]\nweights: int99\n")
     with pytest.raises(tensorbus.ConfigError, match=r"chip\.yaml:2: weights: unknown number format 'int99'"):
         roof(chip=file)
+    file.write_text("# to do\n")
+    with pytest.raises(tensorbus.ConfigError, match=r"chip\.yaml: the file is empty"):
+        roof(chip=file)
+
+
+def test_a_file_may_leave_the_samples_for_its_ranges_to_the_config(tmp_path):
+    file = tmp_path / "chip.yaml"
+    file.write_text("ranges: percentile\npercentile: 90\n")
+    model = on_chip(MODEL, chip=file, calibration=INPUTS)
+    model.run(INPUTS)
+    assert model.counters["saturation"]["conv"] == pytest.approx(0.2 * INPUTS["x"].size, abs=5)
+    with pytest.raises(tensorbus.ConfigError, match="Give `calibration`"):
+        on_chip(MODEL, chip=file)
 
 
 @pytest.mark.parametrize(

@@ -15,6 +15,8 @@ T = TypeVar("T")
 def read_options(cls: type[T], path: Path) -> T:
     """Make the dataclass `cls` from a YAML file, or raise `ConfigError` with the file's name and the line."""
     document = read_yaml(path)
+    if document.data is None:
+        raise ConfigError(f"{path}: the file is empty. Write at least one option in it.")
     try:
         return parse(cls, document.data, base=path.parent)
     except ConfigError as error:

@@ -125,8 +125,6 @@ class Chip:
     def __post_init__(self) -> None:
         for key in ("operators", "without", "limits"):
             _check_operators(key, getattr(self, key) or ())
-        if self.ranges != "min_max" and self.calibration is None:
-            raise _impossible("ranges", f"{self.ranges} needs samples. Give `calibration` too.")
         for layer in (LayerFormats(), *self.layers.values()):
             self._check_formats(*self.formats(layer))
 

@@ -72,3 +72,8 @@ class NpuOptions(Chip):
             {each.name: getattr(chip.chip, each.name) for each in dataclasses.fields(Chip)} if chip else {}
         )
         super().__init__(**named | given)
+        # A chip's file may name the rule and leave the samples to each model's config.
+        if self.ranges != "min_max" and self.calibration is None:
+            raise ConfigError(
+                f"ranges: {self.ranges} needs samples. Give `calibration` too.", path=("ranges",)
+            )
