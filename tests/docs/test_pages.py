@@ -13,10 +13,20 @@ import pytest
 
 from tests.project.commands import DIGITS, ROOT, run
 
-PAGES = ["tutorial", "plugins", "patterns", "parts", "number-formats", "testing", "conformance", "isolation"]
+PAGES = [
+    "guides/write-a-plugin",
+    "plugins",
+    "patterns",
+    "parts",
+    "number-formats",
+    "testing",
+    "conformance",
+    "isolation",
+]
 
 BLOCK = re.compile(
-    r"^```python(?P<models> models)?\n(?P<code>(?:(?!```).*\n)*)```\n"
+    r'^```python(?P<models> models)?(?: title=".+")?\n'
+    r"(?P<code>(?:(?!```).*\n)*)```\n"
     r"(?:\n```text\n(?P<printed>(?:(?!```).*\n)*)```)?",
     re.MULTILINE,
 )
@@ -42,7 +52,7 @@ def test_its_code_runs_and_prints_what_it_says(page, models, tmp_path):
     for block in blocks:  # each on its own line of the page, so that a traceback points there
         source += "\n" * (text.count("\n", 0, block.start("code")) - source.count("\n")) + block["code"]
     source += "\ndef test_the_page_was_imported(): pass\n"  # pytest fails a run without tests
-    (tmp_path / f"test_{page}.py").write_text(source, encoding="utf-8")
+    (tmp_path / "test_page.py").write_text(source, encoding="utf-8")
     shutil.copy(DIGITS / "digits.onnx", tmp_path)
 
     printed = run(sys.executable, "-m", "pytest", "-q", "--capture=no", "--tb=short", cwd=tmp_path).stdout

@@ -2,19 +2,16 @@
 
 import re
 
+import pytest
+
 import tensorbus.plugin
-from tests.docs import hook_reference
+from tests.docs import references
 from tests.project.commands import ROOT
 
 
-def test_the_hook_reference_is_current():
-    written = hook_reference.PAGE.read_text(encoding="utf-8")
-    assert written == hook_reference.render(), "run: python tests/docs/hook_reference.py"
-
-
-def test_every_name_that_plugins_may_use_is_documented():
-    text = (ROOT / "docs" / "plugins.md").read_text(encoding="utf-8")
-    assert [name for name in tensorbus.plugin.__all__ if not re.search(rf"`{name}\b", text)] == []
+@pytest.mark.parametrize("page", references.PAGES, ids=lambda page: page.stem)
+def test_a_generated_page_is_current(page):
+    assert page.read_text(encoding="utf-8") == references.render(page), "run: python -m tests.docs.references"
 
 
 def test_the_names_are_sorted_into_twenty_and_the_rest():

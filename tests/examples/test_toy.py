@@ -1,4 +1,4 @@
-"""The tutorial's accelerator."""
+"""The guide's accelerator."""
 
 import pytest
 
@@ -14,8 +14,10 @@ def test_it_has_at_most_forty_lines():
 
 
 @pytest.mark.parametrize("file", ["tensorbus_toy.py", "pyproject.toml"])
-def test_the_tutorial_shows_it_as_it_is(file):
-    assert (TOY / file).read_text() in (ROOT / "docs" / "tutorial.md").read_text(encoding="utf-8")
+def test_the_guide_shows_it_as_it_is(file):
+    assert (TOY / file).read_text() in (ROOT / "docs" / "guides" / "write-a-plugin.md").read_text(
+        encoding="utf-8"
+    )
 
 
 def test_it_sums_over_tiles_and_leaves_vectors_to_the_next_device(install):

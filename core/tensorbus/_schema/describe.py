@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import enum
+import re
 import types
 from collections.abc import Mapping
 from pathlib import Path
@@ -98,7 +99,7 @@ def _type_name(hint: Any) -> str:
             return f"{{{_type_name(wanted.args[0])}: {_type_name(wanted.args[1])}}}"
         case "record":
             return f"{{{', '.join(settings_of(wanted.origin))}}}"
-    return str(wanted.origin.__name__).lower()
+    return re.sub(r"(?<=[a-z])(?=[A-Z])", " ", wanted.origin.__name__).lower()  # NumberFormat: number format
 
 
 def _plain(value: Any) -> Any:
