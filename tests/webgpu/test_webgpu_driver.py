@@ -68,12 +68,13 @@ def test_a_gpu_is_preferred_and_software_is_named_as_such(runtime, mocker):
         fresh.compile(CHAIN, ["webgpu"])
 
 
-def test_a_repeated_request_is_one_submission_that_keeps_its_inner_bind_groups(load, calls):
+def test_a_repeated_request_is_one_submission_that_keeps_its_bind_groups(load, calls):
     model = load(CHAIN)
+    assert_works(model)
     assert_works(model)
     submits, groups = calls("GPUQueue", "submit"), calls("GPUDevice", "create_bind_group")
     assert_works(model)
-    assert (submits.call_count, groups.call_count) == (2, 2)  # the second submission reads the result
+    assert (submits.call_count, groups.call_count) == (2, 0)  # the second submission reads the result
 
 
 def test_state_stays_on_the_device(load, calls):
@@ -134,7 +135,7 @@ def test_it_works_on_after_memory_has_run_out(load, mocker):
     failure = native.GPUOutOfMemoryError("Not enough memory left.")
     mocker.patch.object(native.GPUDevice, "create_buffer", side_effect=failure)
     with pytest.raises(tensorbus.OutOfMemoryError):
-        model.run(ZEROS)
+        model.run({"x": normal(999, 4)})
     mocker.stopall()
     assert_works(model)
 
@@ -153,8 +154,13 @@ def test_it_recovers_when_the_driver_loses_the_device(load, monkeypatch, call):
 
     monkeypatch.setattr(native.GPUDevice, call, lose)
     with pytest.raises(tensorbus.DeviceLostError):
-        models[0].run(ZEROS)
+        models[0].run({"x": normal(999, 4)})
     for model in models:
+        assert_works(model)
+
+
+def test_it_runs_in_a_process_of_its_own(runtime):
+    with runtime.compile(CHAIN, ["webgpu"], {"webgpu": {"adapter": ""}}, isolate=["webgpu"]) as model:
         assert_works(model)
 
 

@@ -72,6 +72,17 @@ def test_an_epilogue_that_broadcasts_its_input_gets_a_kernel_of_its_own(load):
         assert_right(model, source, x=normal(rows, 5), b=normal(other_rows, 5, seed=1))
 
 
+def test_a_long_chain_is_cut_before_it_binds_more_tensors_than_webgpu_allows(load):
+    steps = " ".join(f"t{i + 1} = Add(t{i}, w{i})" for i in range(9))
+    source = text_model(
+        f"g (float[1, 1, 3] x) => (float[1, 1, 3] t9) {{ t0 = Conv(x, one, bias) {steps} }}",
+        one=normal(1, 1, 1),
+        bias=normal(1),
+        **{f"w{i}": normal(3, seed=i) for i in range(9)},
+    )
+    assert_right(load(source), source, x=normal(1, 1, 3))
+
+
 @pytest.mark.parametrize("tile", [4, 16])
 def test_other_tiles_give_the_same_product(load, tile):
     source = text_model("g (float[m, k] a, float[k, n] b) => (float[m, n] y) { y = MatMul(a, b) }")

@@ -24,6 +24,7 @@ _PORTABLE_LIMITS = {
 }
 _LARGEST_BINDING = (1 << 31) - 256  # kernels count elements in 32 bits, some with a sign
 _SOFTWARE_MB = 4096
+_MOST_SPARES, _LARGEST_SPARE = 32, 256 << 10
 
 _driver_process: list[int] = []
 """The process that loaded the driver, once one has. The driver's threads do not survive a fork."""
@@ -50,6 +51,7 @@ class Gpu(Memory):
         self._device: Any = None
         self._pipelines: dict[str, Any] = {}
         self._layouts: dict[int, Any] = {}
+        self._spares: list[Any] = []
 
     def connect(self) -> None:
         _require_own_process()
@@ -76,6 +78,7 @@ class Gpu(Memory):
             device, self._device = self._device, None
             self._pipelines.clear()
             self._layouts.clear()
+            self._spares.clear()
             device.destroy()
 
     def oversize(self, name: str | None, nbytes: int) -> str | None:
@@ -85,11 +88,20 @@ class Gpu(Memory):
         return f"binds at most {self._largest_tensor:,} bytes, and {name!r} has {nbytes:,}"
 
     def allocate(self, nbytes: int) -> Any:
+        # A repeated request gets the same small buffers in the same order, so its bind groups still hold.
+        if fitting := [spare for spare in self._spares if spare.size == nbytes]:
+            self._spares.remove(handle := min(fitting, key=id))
+            return handle
         with _typed_errors():
             usage = "STORAGE|UNIFORM|COPY_SRC|COPY_DST|QUERY_RESOLVE"
             return self._device.create_buffer(size=nbytes + -nbytes % 4, usage=usage)
 
     def free(self, handle: Any) -> None:
+        if handle.size <= _LARGEST_SPARE:
+            self._spares.append(handle)
+            if len(self._spares) <= _MOST_SPARES:
+                return
+            handle = self._spares.pop(0)
         with _typed_errors():
             handle.destroy()
 
@@ -139,7 +151,7 @@ class Gpu(Memory):
         stamps = np.empty((len(steps), self.alignment // 8), np.uint64)
         with _typed_errors(), contextlib.ExitStack() as cleanup:
             results = self.allocate(stamps.nbytes)
-            cleanup.callback(results.destroy)
+            cleanup.callback(self.free, results)
             encoder = self._device.create_command_encoder()
             for index, commands in enumerate(steps):
                 queries = self._device.create_query_set(type="timestamp", count=2)
@@ -172,8 +184,10 @@ class Gpu(Memory):
 
 
 def _encode(compute_pass: Any, commands: Sequence[Command]) -> None:
+    current = None
     for pipeline, bind_group, workgroups in commands:
-        compute_pass.set_pipeline(pipeline)
+        if pipeline is not current:
+            compute_pass.set_pipeline(current := pipeline)
         compute_pass.set_bind_group(0, bind_group)
         compute_pass.dispatch_workgroups(*workgroups)
     compute_pass.end()

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from itertools import islice
 from typing import Any, NamedTuple
 
@@ -35,7 +35,7 @@ from tensorbus_webgpu._kernels import KERNELS
 from tensorbus_webgpu._shader import STATUS, Shader, Work
 
 _WORKSPACE = "workspace"
-_WORKSPACES_KEPT = 8  # requests that overlap have one each
+_BIND_GROUPS_KEPT = 8  # for each dispatch, since requests that overlap have buffers of their own
 
 
 class WebGpuTask(Task):
@@ -69,7 +69,7 @@ class _Dispatch(NamedTuple):
 
 
 class WebGpuPlan(Plan):
-    """Makes each bind group once, but for the few that hold an input or an output."""
+    """A list of dispatches. Each keeps its bind group for as long as its buffers stay the same."""
 
     def __init__(self, task: WebGpuTask, binding: Binding) -> None:
         self._task, self._gpu, self._binding = task, task.gpu, binding
@@ -92,8 +92,8 @@ class WebGpuPlan(Plan):
             for key, _ in self._outputs
             if key not in self._fixed and key not in task.subgraph.inputs
         }
-        self._kept_commands = functools.lru_cache(_WORKSPACES_KEPT)(self._lasting_commands)
-        binding.on_close(self._kept_commands.cache_clear)
+        self._command = functools.lru_cache(_BIND_GROUPS_KEPT * len(self._dispatches))(self._new_command)
+        binding.on_close(self._command.cache_clear)
 
     def launch(self, inputs: Sequence[Buffer], launch: Launch) -> list[Buffer]:
         buffers = self._fixed | dict(zip(self._task.subgraph.inputs, inputs, strict=True))
@@ -102,10 +102,9 @@ class WebGpuPlan(Plan):
         status = None
         if self._errors:
             status = buffers[STATUS] = launch.write(np.zeros(1, np.uint32))
-        kept = self._kept_commands(launch.workspace.handle if self.workspace_bytes else None)
         commands = [
-            command or self._command(dispatch, buffers)
-            for command, dispatch in zip(kept, self._dispatches, strict=True)
+            self._command(index, *[buffers[key].handle for key, _, _ in dispatch.tensors])
+            for index, dispatch in enumerate(self._dispatches)
         ]
         if launch.timed and self._gpu.has_timestamps and commands:
             self._profile(commands, launch)
@@ -146,20 +145,10 @@ class WebGpuPlan(Plan):
             self._fixed[value] = self._task.weight(value)
         return value, 0, size
 
-    def _lasting_commands(self, workspace: Any) -> list[Command | None]:
-        buffers = self._fixed | {_WORKSPACE: Buffer(workspace, np.dtype(np.uint8), (self.workspace_bytes,))}
-        return [
-            self._command(dispatch, buffers)
-            if all(key in buffers for key, _, _ in dispatch.tensors)
-            else None
-            for dispatch in self._dispatches
-        ]
-
-    def _command(self, dispatch: _Dispatch, buffers: Mapping[Any, Buffer]) -> Command:
-        spans = [(buffers[key].handle, offset, size) for key, offset, size in dispatch.tensors]
-        return Command(
-            dispatch.pipeline, self._gpu.bind_group(dispatch.arguments, spans), dispatch.workgroups
-        )
+    def _new_command(self, index: int, *handles: Any) -> Command:
+        pipeline, arguments, tensors, workgroups = self._dispatches[index]
+        spans = [(handle, offset, size) for handle, (_, offset, size) in zip(handles, tensors, strict=True)]
+        return Command(pipeline, self._gpu.bind_group(arguments, spans), workgroups)
 
     def _profile(self, commands: Sequence[Command], launch: Launch) -> None:
         remaining, start = iter(commands), time.perf_counter_ns()
