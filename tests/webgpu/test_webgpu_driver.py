@@ -17,6 +17,7 @@ CHAIN = text_model("""g (float[n, 4] x) => (float[n, 4] y) {
     [first] a = Softmax(x)  [second] b = Softmax(a)  [third] c = Softmax(b)  [fourth] y = Softmax(c)
 }""")
 ZEROS = {"x": np.zeros((2, 4), np.float32)}
+TOO_LARGE_FOR_SPARES = {"x": np.zeros((20_000, 4), np.float32)}
 
 
 def assert_works(model):
@@ -135,26 +136,35 @@ def test_it_works_on_after_memory_has_run_out(load, mocker):
     failure = native.GPUOutOfMemoryError("Not enough memory left.")
     mocker.patch.object(native.GPUDevice, "create_buffer", side_effect=failure)
     with pytest.raises(tensorbus.OutOfMemoryError):
-        model.run({"x": normal(999, 4)})
+        model.run(TOO_LARGE_FOR_SPARES)
     mocker.stopall()
     assert_works(model)
 
 
-@pytest.mark.parametrize("call", ["create_buffer", "create_bind_group", "create_command_encoder"])
-def test_it_recovers_when_the_driver_loses_the_device(load, monkeypatch, call):
+@pytest.mark.parametrize(
+    ("owner", "call"),
+    [
+        ("GPUDevice", "create_buffer"),
+        ("GPUDevice", "create_bind_group"),
+        ("GPUDevice", "create_command_encoder"),
+        ("GPUQueue", "write_buffer"),
+        ("GPUQueue", "read_buffer"),
+    ],
+)
+def test_it_recovers_when_the_driver_loses_the_device(load, monkeypatch, owner, call):
     import wgpu.backends.wgpu_native as native
 
     models = [load(CHAIN), load(CHAIN)]
     assert_works(models[0])
 
-    def lose(device, **arguments):
+    def lose(self, *arguments, **named):
         monkeypatch.undo()
-        device.destroy()
-        return getattr(device, call)(**arguments)
+        (self if owner == "GPUDevice" else self._device).destroy()
+        return getattr(self, call)(*arguments, **named)
 
-    monkeypatch.setattr(native.GPUDevice, call, lose)
+    monkeypatch.setattr(getattr(native, owner), call, lose)
     with pytest.raises(tensorbus.DeviceLostError):
-        models[0].run({"x": normal(999, 4)})
+        models[0].run(TOO_LARGE_FOR_SPARES)
     for model in models:
         assert_works(model)
 

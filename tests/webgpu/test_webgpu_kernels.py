@@ -65,6 +65,24 @@ def test_a_text_model_compiles_nothing_for_a_new_shape(load, calls):
         compiled.reset_mock()
 
 
+def test_it_moves_elements_as_onnx_runtime_does(load):
+    source = text_model(
+        """g (float[m, 6] x) => (float[2, ?, 4] y, float[?, 4] rest) {
+        padded = Pad <mode = "reflect"> (x, pads)
+        reversed = Slice(padded, last, lowest, zero, back)
+        half, rest = Split <axis = 1, num_outputs = 2> (reversed)
+        y = Expand(half, twice)
+    }""",
+        pads=np.int64([2, -1, 1, 3]),
+        last=np.int64([-1]),
+        lowest=np.int64([-(1 << 63)]),
+        zero=np.int64([0]),
+        back=np.int64([-2]),
+        twice=np.int64([2, 1, 1]),
+    )
+    assert_right(load(source), source, x=normal(5, 6))
+
+
 def test_an_epilogue_that_broadcasts_its_input_gets_a_kernel_of_its_own(load):
     source = text_model("g (float[m, n] x, float[k, n] b) => (float[?, n] y) { r = Relu(x) y = Add(r, b) }")
     model = load(source)
@@ -93,6 +111,12 @@ def test_a_long_row_does_not_meet_the_drivers_cap_on_loops(load):
     source = text_model("g (float[m, n] x) => (float[m, n] y) { y = Softmax(x) }")
     y = load(source).run({"x": normal(2, 150_001)})["y"]
     np.testing.assert_allclose(y.sum(axis=1), 1, rtol=1e-4)
+
+
+def test_the_deepest_product_that_it_takes_does_not_meet_that_cap_either(load):
+    source = text_model("g (float[m, k] a, float[k, n] b) => (float[m, n] y) { y = MatMul(a, b) }")
+    ones = np.ones((9, 59_900), np.float32)
+    np.testing.assert_array_equal(load(source).run({"a": ones, "b": ones.T})["y"], np.full((9, 9), 59_900))
 
 
 @pytest.mark.more_models

@@ -67,6 +67,7 @@ def _follower(chain: list[Node], offer: Offer) -> Node | None:
         return None
     if readers[0] not in offer or not has_formula(readers[0]):
         return None
+    # Only elementwise nodes get scalars as arguments. The first node may bind its own.
     later = (value for node in (*chain[1:], *readers) for value in node.inputs if value)
     operands = {*filter(None, chain[0].inputs), *(value for value in later if not is_inlined(value))}
     return readers[0] if len(operands) - len(chain) <= MOST_OPERANDS else None

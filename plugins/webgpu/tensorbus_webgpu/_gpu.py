@@ -88,7 +88,8 @@ class Gpu(Memory):
         return f"binds at most {self._largest_tensor:,} bytes, and {name!r} has {nbytes:,}"
 
     def allocate(self, nbytes: int) -> Any:
-        # A repeated request gets the same small buffers in the same order, so its bind groups still hold.
+        # Small buffers are reused. Choosing by id gives a repeated request the same ones, whatever the order
+        # in which they were freed, so its bind groups still hold.
         if fitting := [spare for spare in self._spares if spare.size == nbytes]:
             self._spares.remove(handle := min(fitting, key=id))
             return handle
