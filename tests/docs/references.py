@@ -40,8 +40,8 @@ decorated with `tensorbus.plugin.hookimpl`. It may leave out any argument that i
 def plugin_api_parts():
     yield "# The names of `tensorbus.plugin`"
     yield """\
-This page lists everything that a plugin may import, in alphabetical order. [Writing plugins](plugins.md#the-names)
-says which twenty names most devices need, and how they fit together."""
+This page lists everything that a plugin may import, in alphabetical order.
+[Writing plugins](plugins.md#the-names) says which twenty names most devices need, and how they fit together."""
     for name in sorted(tensorbus.plugin.__all__, key=str.lower):
         yield f"## `{name}`"
         match definition(tensorbus.plugin, name):
@@ -122,9 +122,9 @@ def prose(node):
 def option_parts():
     yield "# Device options"
     yield """\
-Set an option under `options` in a [config](configs.md), with `--option DEVICE.KEY=VALUE` on the command line, or with
-`tensorbus.load(..., options={"DEVICE": {"KEY": VALUE}})`. `tensorbus devices` prints these tables for every
-installed device."""
+Set an option under `options` in a [config](configs.md), with `--option DEVICE.KEY=VALUE` on the command
+line, or with `tensorbus.load(..., options={"DEVICE": {"KEY": VALUE}})`. `tensorbus devices` prints these
+tables for every installed device."""
     with tensorbus.Runtime() as runtime:
         built_in = (plugin for plugin in runtime.plugins if plugin.distribution == "tensorbus")
         for name in sorted({name for plugin in built_in for name in plugin.devices if ":" not in name}):

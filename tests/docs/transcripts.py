@@ -1,9 +1,9 @@
 """Replays the `console` blocks of a page, and compares what they print with what the page shows.
 
-A block with `title="NAME"` is saved as that file first. In a transcript, `$ ` starts a command and `> ` continues it.
-A command must succeed, unless `echo $?` follows it. The lines shown must be printed in that order, with any others
-between them, and `...` ends a line early. Times may differ, and so may a fraction by a quarter, since processors round
-differently.
+A block with `title="NAME"` is saved as that file first. In a transcript, `$ ` starts a command and `> `
+continues it. A command must succeed, unless `echo $?` follows it. The lines shown must be printed in that
+order, with any others between them, and `...` ends a line early. Times may differ, and so may a fraction by
+a quarter, since processors round differently.
 """
 
 import os
