@@ -33,7 +33,7 @@ class DeviceService:
         self._parent = parent
         self._runtime = Runtime()
         self._environment = environment_of(self._runtime)
-        self._models: dict[int, _HostedModel] = {}
+        self._models: dict[int, _RemoteModel] = {}
         warnings.showwarning = lambda message, category, *_, **__: parent.tell(
             "warn", str(message), category, False
         )
@@ -62,7 +62,7 @@ class DeviceService:
         except BaseException:
             host.close()
             raise
-        self._models[number] = _HostedModel(session, host)
+        self._models[number] = _RemoteModel(session, host)
         memory = session.memory
         return memory and (
             memory.capacity,
@@ -91,7 +91,7 @@ class DeviceService:
         return of_model
 
 
-class _HostedModel:
+class _RemoteModel:
     """One model's tasks and plans, by the numbers that the stand-in gave them."""
 
     def __init__(self, session: _ReportingSession, host: HostService) -> None:
