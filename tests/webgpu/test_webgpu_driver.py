@@ -40,6 +40,13 @@ def test_without_an_adapter_it_says_what_to_install(runtime, mocker):
     assert "mesa-vulkan-drivers" in listed()["detail"]
 
 
+def test_mesa_prints_no_error_on_a_machine_without_a_desktop(runtime, monkeypatch, capfd):
+    monkeypatch.delenv("XDG_RUNTIME_DIR", raising=False)
+    with tensorbus.Runtime() as fresh:
+        fresh.compile(CHAIN, ["webgpu"], {"webgpu": {"adapter": ""}})
+    assert "XDG_RUNTIME_DIR" not in capfd.readouterr().err and "XDG_RUNTIME_DIR" not in os.environ
+
+
 def test_a_runtime_that_does_not_use_it_loads_neither_wgpu_nor_the_kernels():
     script = "import sys, tensorbus; tensorbus.Runtime().device('webgpu'); print(*sys.modules)"
     loaded = run(sys.executable, "-c", script).stdout.split()

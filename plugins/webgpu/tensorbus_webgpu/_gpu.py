@@ -226,7 +226,9 @@ def _choose_adapter(wanted: str | None) -> Any:
         _driver_process.append(os.getpid())
         with contextlib.suppress(RuntimeError):  # the program has used wgpu before
             set_instance_extras(backends=["Primary"])  # OpenGL is slow to list, and lacks what kernels need
-    adapters = [each for each in wgpu.gpu.enumerate_adapters_sync() if each.info["backend_type"] != "OpenGL"]
+    with _quiet_search_for_a_display():
+        found = wgpu.gpu.enumerate_adapters_sync()
+    adapters = [each for each in found if each.info["backend_type"] != "OpenGL"]
     if not adapters:
         raise DeviceError(
             "found no adapter. Install your GPU's Vulkan driver, or Mesa's, which also runs without a GPU: "
@@ -238,6 +240,16 @@ def _choose_adapter(wanted: str | None) -> Any:
             f"no adapter is named like {wanted!r}. There are: {'; '.join(map(_name, adapters))}"
         )
     return min(matching, key=lambda each: _BEST_FIRST.index(_kind(each)))
+
+
+@contextlib.contextmanager
+def _quiet_search_for_a_display() -> Iterator[None]:
+    """Mesa looks for Wayland's socket in `XDG_RUNTIME_DIR`, and prints an error if that is not set."""
+    with contextlib.ExitStack() as cleanup:
+        if "XDG_RUNTIME_DIR" not in os.environ:
+            os.environ["XDG_RUNTIME_DIR"] = os.devnull
+            cleanup.callback(os.environ.pop, "XDG_RUNTIME_DIR", None)
+        yield
 
 
 def _kind(adapter: Any) -> str:
