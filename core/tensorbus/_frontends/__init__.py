@@ -1,4 +1,4 @@
-"""Readers of model formats, and the choice among them."""
+"""Front ends, which read model formats, and the choice of one for a file."""
 
 from tensorbus._frontends.onnx import OnnxFrontEnd
 from tensorbus._frontends.reading import builtin_front_ends, find_front_end, open_source, read_model

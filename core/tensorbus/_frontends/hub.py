@@ -1,4 +1,4 @@
-"""Models on the Hugging Face hub, by `hf://` address."""
+"""Downloads models from the Hugging Face hub by their `hf://` addresses."""
 
 from __future__ import annotations
 
@@ -21,6 +21,8 @@ _ADDRESS = re.compile(
 
 @dataclass(frozen=True)
 class HubFile:
+    """A file in a repository on the hub."""
+
     repository: str
     file: str
     revision: str | None = None
@@ -34,7 +36,7 @@ class HubFile:
         return HubFile(self.repository, posixpath.join(posixpath.dirname(self.file), location), commit)
 
     def download(self) -> Path:
-        """The file in the hub's cache. One that is there already needs no network."""
+        """The file's path in the hub's cache. It is downloaded only if it is not there yet."""
         from huggingface_hub import constants, errors, hf_hub_download, try_to_load_from_cache
 
         constants.HF_HUB_DISABLE_TELEMETRY = True

@@ -1,4 +1,4 @@
-"""From whatever the user calls a model to a graph."""
+"""Reads a model from a path, an address, bytes or an object, with the front end that recognises it."""
 
 from __future__ import annotations
 
@@ -118,7 +118,7 @@ def find_front_end(source: ModelSource | FileLike, front_ends: Iterable[FrontEnd
 
 
 def _kind(data: Array) -> str:
-    """What a file that is no model seems to be."""
+    """A guess at what a file that is no model holds, for the error message."""
     head = data[:512].tobytes()
     if not head:
         return "an empty file"

@@ -1,4 +1,4 @@
-"""Tensors over the bytes of a file."""
+"""Makes tensors that are views of a file's bytes."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ def cut(data: Array, offset: int, size: int, name: str, file: str) -> Array:
 
 
 def tensor_over(data: Array, dtype: ir.DataType, shape: Sequence[int], name: str) -> ir.TensorProtocol:
-    """A tensor over `data`, none of which is touched. Packed types are unpacked on each use."""
+    """A tensor that is a view of `data`, which is not read yet. Packed types are unpacked on each use."""
     if min(shape, default=0) < 0:
         raise ModelError(f"tensor {name!r} has a negative dimension: {format_shape(shape)}")
     if data.size != stored_size(dtype, shape):

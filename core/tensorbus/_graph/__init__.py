@@ -1,4 +1,4 @@
-"""The graph is onnx-ir's. This layer adds what Tensorbus knows about its nodes and values."""
+"""Annotations, views and pattern matching over onnx-ir's graphs, which Tensorbus uses as its own."""
 
 from tensorbus._graph.allocation import excess, tensor_excess
 from tensorbus._graph.block_weights import ACCURACY_LEVEL, RECIPE, BlockWeights

@@ -16,7 +16,11 @@ _MAX_EXTENT = 1 << 62
 
 @functools.cache
 def allocation_limit() -> int:
-    """In bytes. More than the machine has would end the process when written, instead of failing."""
+    """The most bytes that one allocation may take.
+
+    By default that is at most the machine's memory, since a larger allocation may succeed and then end the
+    process when it is written.
+    """
     if given := os.environ.get(_SETTING, "").strip():
         if not (given.isdecimal() and len(given) < 13 and int(given)):
             raise ConfigError(f"{_SETTING} must be a positive whole number, but is {given!r}")
@@ -36,7 +40,7 @@ def excess(nbytes: int) -> str:
 
 
 def tensor_excess(found: TensorInfo) -> str:
-    """The same for a tensor. One whose size is not known yet passes."""
+    """Why a tensor is too large to allocate, or "" if it is not, or if its size is not known yet."""
     if found.shape is None or found.dtype is None:
         return ""
     size = math.prod(found.shape)

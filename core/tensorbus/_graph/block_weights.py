@@ -1,4 +1,4 @@
-"""Recognising a matrix that a model stores as small integers, with a scale for each block."""
+"""Recognises block-quantised weights: small integers, with a scale for each block of them."""
 
 from __future__ import annotations
 
@@ -40,7 +40,7 @@ class BlockWeights:
 
     @classmethod
     def of(cls, value: ir.Value | None, axis: int) -> BlockWeights | None:
-        """The value in this form, if it has one with lines that run along `axis`.
+        """The value as block-quantised weights whose lines run along `axis`, or None if it is not.
 
         It may come from DequantizeLinear, or be a constant that the file spells with Cast, Sub, Mul and
         Reshape. Either may be transposed.
@@ -56,7 +56,7 @@ class BlockWeights:
 
     @property
     def allows_int8_activations(self) -> bool:
-        """Whether the model lets a product round its other side to int8, block by block."""
+        """Whether the model lets a matrix product quantise its activations to int8, block by block."""
         return bool(self._integers.meta.get(ACCURACY_LEVEL) == 4)
 
     def read(self) -> tuple[Array, Array, Array]:
@@ -81,6 +81,7 @@ def _is_narrow(tensor: _Tensor) -> bool:
 
 
 def _of_dequantizer(node: ir.Node, axis: int) -> BlockWeights | None:
+    """The weights of a DequantizeLinear whose inputs are all constant."""
     tensors = [value.const_value for value in node.inputs if value is not None]
     integers, scales, zeros = [*tensors, None][:3]
     if integers is None or scales is None or any(tensor is None for tensor in tensors):
@@ -107,6 +108,7 @@ def _operands(tensor: _Tensor, operator: str) -> list[_Tensor]:
 
 
 def _of_recipe(tensor: _Tensor, axis: int) -> BlockWeights | None:
+    """The weights of a deferred constant that computes `(Cast(integers) - zeros) * scales`."""
     sizes = tensor.shape.numpy()
     length, lines = sizes[axis], sizes[1 - axis]
     while found := _operands(tensor, "Transpose") or _operands(tensor, "Cast"):
@@ -135,5 +137,6 @@ def _of_recipe(tensor: _Tensor, axis: int) -> BlockWeights | None:
 
 
 def _could_hold(integers: _Tensor, zeros: Array) -> bool:
+    """Whether the zero points are whole numbers that fit a byte of the integers' signedness."""
     with np.errstate(all="ignore"):
         return np.array_equal(zeros.astype(np.int8 if integers.dtype.is_signed() else np.uint8), zeros)

@@ -1,4 +1,4 @@
-"""Pausing Python's garbage collector while a graph is built."""
+"""Pauses Python's garbage collector while a graph is built."""
 
 from __future__ import annotations
 
@@ -12,7 +12,10 @@ _pauses: set[object] = set()
 
 @contextlib.contextmanager
 def collector_paused() -> Iterator[None]:
-    """Building a graph makes many objects and little garbage, so collections would only double its time."""
+    """Turn the garbage collector off for a `with` block.
+
+    Building a graph makes many objects and little garbage, so collections would only double its time.
+    """
     if not gc.isenabled():
         yield
         return
@@ -27,7 +30,7 @@ def collector_paused() -> Iterator[None]:
 
 
 def _resume_in_child() -> None:
-    """The thread that paused it may not exist there."""
+    """Turn the collector on after a fork, since the thread that paused it may not exist in the child."""
     if _pauses:
         _pauses.clear()
         gc.enable()

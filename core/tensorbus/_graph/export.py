@@ -1,4 +1,4 @@
-"""Copy simplified nodes out into a model of their own."""
+"""Copies simplified nodes into a stand-alone ONNX model."""
 
 from __future__ import annotations
 
@@ -42,7 +42,7 @@ def export(
 
 
 def model_of(graph: ir.Graph) -> ir.Model:
-    """A model around a graph, in the oldest version of the file format that has its opsets."""
+    """Wrap a graph in a model, with the oldest IR version that supports its opsets."""
     imports = [onnx.helper.make_opsetid(domain, version) for domain, version in graph.opset_imports.items()]
     needed = onnx.helper.find_min_ir_version_for(imports, ignore_unknown=True)
     return ir.Model(graph, ir_version=max(needed, _OLDEST_IR_VERSION), producer_name="tensorbus")
@@ -51,7 +51,7 @@ def model_of(graph: ir.Graph) -> ir.Model:
 def own_graph(
     name: str, inputs: Sequence[ir.Value], nodes: Sequence[ir.Node], outputs: Sequence[ir.Value]
 ) -> ir.Graph:
-    """Give nodes that belong to no graph one of their own, with their constants as its initializers."""
+    """Put nodes that belong to no graph into a new one, with their constants as its initializers."""
     graph = ir.Graph(inputs, outputs, nodes=nodes, opset_imports=_opsets(nodes), name=name)
     for node in graph.all_nodes():
         for value in filter(None, node.inputs):
@@ -69,7 +69,7 @@ def _opsets(nodes: Sequence[ir.Node]) -> dict[str, int]:
 
 
 def declare(value: ir.Value) -> None:
-    """Write what is known of a value's type and shape where a model file keeps them."""
+    """Copy a value's `info` to its `type` and `shape`, which are what a model file stores."""
     found = info(value)
     if found.dtype is None:
         return

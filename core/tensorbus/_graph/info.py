@@ -1,4 +1,4 @@
-"""What is known of a tensor before it is computed."""
+"""The type, shape and contents of a tensor, as far as they are known before it is computed."""
 
 from __future__ import annotations
 
@@ -11,7 +11,9 @@ import numpy as np
 import numpy.typing as npt
 
 Array: TypeAlias = npt.NDArray[Any]
+"""A NumPy array of any element type and shape."""
 DType: TypeAlias = np.dtype[Any]
+"""A NumPy element type. Types that NumPy lacks, such as bfloat16, are those of `ml_dtypes`."""
 
 SMALL = 1024
 """A constant with at most this many elements shows its contents in `TensorInfo.value`."""
@@ -50,7 +52,9 @@ class Symbol:
 
 
 Dim: TypeAlias = int | Symbol
+"""One dimension of a shape: an int, or a `Symbol` if it is not known until a run."""
 Shape: TypeAlias = tuple[Dim, ...]
+"""The dimensions of a tensor whose rank is known. A scalar's shape is `()`."""
 
 
 @dataclass(slots=True, eq=False)
@@ -77,6 +81,7 @@ class TensorInfo:
 
     @property
     def rank(self) -> int | None:
+        """The number of dimensions, or None if it is unknown."""
         return None if self.shape is None else len(self.shape)
 
     @property
@@ -98,6 +103,7 @@ class TensorInfo:
 
     @property
     def nbytes(self) -> int:
+        """The size in bytes as a NumPy array, for a value that `is_static`."""
         return self.size * np.dtype(self.dtype).itemsize
 
     def __str__(self) -> str:
@@ -108,10 +114,12 @@ class TensorInfo:
 
 
 UNKNOWN = TensorInfo(None, None)
+"""The `TensorInfo` of a value of which nothing is known."""
 
 MAP_DENOTATION = "tensorbus.map"
 """onnx-ir has no map type, so a map is declared as a tensor of its values' type, with this denotation."""
 
 
 def format_shape(shape: Iterable[object] | None) -> str:
+    """A shape as text for a message, such as `[batch, 3, 224]`. None gives `[any shape]`."""
     return "[any shape]" if shape is None else f"[{', '.join(map(str, shape))}]"

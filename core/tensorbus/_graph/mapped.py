@@ -1,4 +1,4 @@
-"""Files mapped into memory, and giving their pages back."""
+"""Maps model files into memory, and releases the pages of weights that are no longer read."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ _made: ContextVar[list[weakref.ref[mmap.mmap]]] = ContextVar("mappings")
 
 @contextlib.contextmanager
 def recording_mappings() -> Iterator[list[weakref.ref[mmap.mmap]]]:
-    """Gives a list that collects the mappings that this thread makes meanwhile."""
+    """Collect weak references to the mappings that this thread makes within a `with` block."""
     token = _made.set([])
     try:
         yield _made.get()
@@ -48,6 +48,7 @@ def _mapping(array: Array) -> mmap.mmap | None:
 
 
 def is_mapped(array: Array) -> bool:
+    """Whether the array is a view of a memory-mapped file."""
     return _mapping(array) is not None
 
 

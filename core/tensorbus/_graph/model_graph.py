@@ -1,4 +1,4 @@
-"""A model as a front end gives it."""
+"""`ModelGraph`, which is what a front end makes of a model, and the state that it declares."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from tensorbus._graph.info import Array
 
 @dataclass(frozen=True)
 class StateTie:
-    """State: the value that a run gives for `output` is the next run's `input`.
+    """A piece of state: the value that one run gives for `output` is the next run's `input`.
 
     `initial` is the first run's value; None stands for zeros.
     """
@@ -29,8 +29,9 @@ class ModelGraph:
     """A model that has been read, in ONNX's operators. It can be compiled any number of times.
 
     A precompiled format also brings the `devices` and `options` to use unless the caller names others,
-    and the `target` that it was built for. `recorded` is what its compiler noted of `memory_size`,
-    `weight_size`, `stream_count` and `event_count`, for the model manager to report.
+    and the `target` that it was built for. `version` is the model's own version number, and `recorded` is
+    what its compiler noted of `memory_size`, `weight_size`, `stream_count` and `event_count`. The model
+    manager reports both.
     """
 
     model: ir.Model

@@ -1,4 +1,4 @@
-"""Read and annotate the nodes and values of an onnx-ir graph."""
+"""Reads and annotates the nodes and values of an onnx-ir graph."""
 
 from __future__ import annotations
 
@@ -19,12 +19,12 @@ CONTROL_FLOW = frozenset({"If", "Loop", "Scan"})
 
 
 def op_name(node: ir.Node) -> str:
-    """`Conv` for ONNX's own operators, and `domain.Name` for all others."""
+    """The name of a node's operator: `Conv` for ONNX's own, and `domain.Name` for all others."""
     return f"{node.domain}.{node.op_type}" if node.domain else node.op_type
 
 
 def describe(node: ir.Node) -> str:
-    """Name a node in a message."""
+    """A node as text for a message, such as `node 'conv1' (Conv)`."""
     return f"node {node.name!r} ({op_name(node)})"
 
 
@@ -43,10 +43,12 @@ def info(value: ir.Value) -> TensorInfo:
 
 
 def set_info(value: ir.Value, found: TensorInfo) -> None:
+    """Record a value's type and shape, which `info` then returns. Use it on values that you create."""
     value.meta[_INFO] = found
 
 
 def is_constant(value: ir.Value | None) -> bool:
+    """Whether the value is a constant, without reading its contents. None, an omitted input, is not."""
     return value is not None and value.const_value is not None
 
 
@@ -77,7 +79,7 @@ def to_array(tensor: ir.TensorProtocol) -> Array:
 
 
 def to_tensor(array: Array, name: str | None = None) -> ir.TensorProtocol:
-    """Wrap an array without copying it."""
+    """Wrap an array as an onnx-ir tensor. Only strings are copied."""
     if array.dtype.kind in "OUS":
         encoded = [item if isinstance(item, bytes) else str(item).encode() for item in array.flat]
         strings = np.array(encoded, dtype=object).reshape(array.shape)
@@ -109,6 +111,7 @@ def origins(node: ir.Node) -> tuple[str, ...]:
 
 
 def set_origins(node: ir.Node, names: Iterable[str]) -> None:
+    """Record the names of the nodes in the user's file that this node stands for."""
     node.meta[_ORIGINS] = tuple(dict.fromkeys(names))
 
 
@@ -130,11 +133,12 @@ def whole(node: ir.Node) -> Whole | None:
 
 
 def set_whole(node: ir.Node, found: Whole) -> None:
+    """Record the node that this one is a part of."""
     node.meta[_WHOLE] = found
 
 
 def bodies(node: ir.Node) -> Iterator[ir.Graph]:
-    """The graphs among a node's attributes."""
+    """The graphs among a node's attributes, such as the branches of an If."""
     for attribute in node.attributes.values():
         if attribute.type == ir.AttributeType.GRAPH:
             yield attribute.value
@@ -143,7 +147,7 @@ def bodies(node: ir.Node) -> Iterator[ir.Graph]:
 
 
 def captured(graph: ir.Graph) -> list[ir.Value]:
-    """The values of enclosing graphs that a body reads, constants apart."""
+    """The values of enclosing graphs that a body reads, other than constants."""
     own = set(graph.inputs)
     read: dict[ir.Value, None] = {}
     for node in graph:
@@ -154,7 +158,7 @@ def captured(graph: ir.Graph) -> list[ir.Value]:
 
 
 def reads(node: ir.Node) -> list[ir.Value]:
-    """All that a node needs: its inputs, and what its bodies capture."""
+    """The values that a node reads: its inputs, and what its bodies capture."""
     values = [value for value in node.inputs if value is not None]
     for body in bodies(node):
         values += captured(body)
@@ -164,7 +168,7 @@ def reads(node: ir.Node) -> list[ir.Value]:
 def copy_node(
     node: ir.Node, replaced: dict[ir.Value, ir.Value], copy_body: Callable[[ir.Graph], ir.Graph] | None = None
 ) -> ir.Node:
-    """Copy a node over the values in `replaced`, and enter the copy's outputs there.
+    """Copy a node, with its inputs looked up in `replaced`, and add the copy's outputs to `replaced`.
 
     A constant that `replaced` lacks gets a value of its own over the same tensor, so the copy never
     shows among the uses of the original graph. Bodies are shared, unless there is a `copy_body`.
@@ -197,6 +201,7 @@ def copy_node(
 
 
 def copy_value(value: ir.Value) -> ir.Value:
+    """A new value with the same name, `info` and constant contents, but no producer or uses."""
     copy = ir.Value(name=value.name, const_value=value.const_value)
     set_info(copy, info(value))
     return copy

@@ -1,4 +1,4 @@
-"""Which of ONNX's opsets can express a node in canonical form, and how the node is written there."""
+"""Chooses an ONNX opset that can express canonical nodes, and rewrites the nodes for it."""
 
 from __future__ import annotations
 
@@ -88,7 +88,7 @@ def _form(node: ir.Node, opset: int) -> _Form | None:
 
 
 def _is_idle(attribute: ir.Attr, node: ir.Node, latest: onnx.defs.OpSchema) -> bool:
-    """Whether the node does the same without this attribute."""
+    """Whether the attribute can be left out without changing what the node computes."""
     if (node.op_type, attribute.name) == ("Split", "num_outputs"):  # earlier opsets split only evenly
         sizes = {info(value).shape for value in node.outputs if info(value).is_static}
         return len(sizes) < 2
@@ -101,6 +101,7 @@ def _is_idle(attribute: ir.Attr, node: ir.Node, latest: onnx.defs.OpSchema) -> b
 def _has_types(
     formals: Sequence[onnx.defs.OpSchema.FormalParameter], values: Sequence[ir.Value | None]
 ) -> bool:
+    """Whether a schema's parameters allow the element types of these values."""
     for index, value in enumerate(values):
         if value is not None and (dtype := info(value).dtype) is not None and not dtype.hasobject:
             element = f"tensor({ir.DataType.from_numpy(dtype).name.lower()})"

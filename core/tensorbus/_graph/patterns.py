@@ -1,4 +1,4 @@
-"""Find groups of nodes that are safe to treat as one.
+"""Pattern matching: finds groups of nodes that are safe to fuse into one.
 
 In every match all nodes are in the region, and only the last node's outputs are needed by anything
 outside the match. So a match can be claimed, fused or replaced without further checks on the graph.
@@ -48,7 +48,7 @@ class Match:
         return next((node for node in self.nodes if op_name(node) == name), None)
 
     def number(self, name: str) -> float:
-        """What `Pattern.scalar(name)` captured."""
+        """The number that `Pattern.scalar(name)` captured."""
         contents = info(self.values[name]).value
         if contents is None:
             raise ValueError(f"{name!r} captured no scalar")
@@ -85,6 +85,7 @@ def match_chain(
 
 
 def _sole_reader(node: ir.Node, region: Region) -> ir.Node | None:
+    """The next node of a chain: the only reader of this node's outputs, if it has just one."""
     readers = region.consumers(node.outputs[0])
     if len(readers) != 1 or not _stays_inside(node, readers, region):
         return None
@@ -94,6 +95,7 @@ def _sole_reader(node: ir.Node, region: Region) -> ir.Node | None:
 
 
 def _stays_inside(node: ir.Node, nodes: Sequence[ir.Node], region: Region) -> bool:
+    """Whether nothing but `nodes` needs the node's outputs."""
     return not any(
         region.escapes(value) or any(reader not in nodes for reader in region.consumers(value))
         for value in node.outputs
@@ -168,7 +170,7 @@ class Pattern:
     def _search(
         self, value: ir.Value | None, reader: ir.Node, region: Region, state: _State
     ) -> Iterator[_State]:
-        """Each way in which the value fits."""
+        """Yield the captures and nodes of each way in which the value matches this pattern."""
         if value is None or (node := value.producer()) is None or op_name(node) not in self._ops:
             return
         if value is not node.outputs[0] or node not in region or (self._where and not self._where(node)):
@@ -196,6 +198,8 @@ class Pattern:
 
 
 class _Leaf(Pattern):
+    """An operand that matches one value, whichever node makes it."""
+
     def __init__(self, name: str | None, accepts: Callable[[ir.Value, ir.Node], object] | None) -> None:
         self._ops = frozenset()
         self._name = name
@@ -213,6 +217,8 @@ class _Leaf(Pattern):
 
 
 class _Either(Pattern):
+    """The pattern `first | second`."""
+
     def __init__(self, first: Pattern, second: Pattern) -> None:
         self._ops = first._ops | second._ops
         self._choices = first, second
@@ -235,6 +241,7 @@ def _as_pattern(operand: Operand) -> Pattern:
 
 
 def _capture(name: str | None, value: ir.Value, state: _State) -> _State | None:
+    """The state with `value` captured as `name`, or None if that name holds another value."""
     values, nodes = state
     if name is None or values.get(name) is value:
         return state

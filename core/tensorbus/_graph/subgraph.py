@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 
 class Region(Protocol):
-    """Nodes among which patterns are matched: an `Offer` while placing, a `Subgraph` while compiling."""
+    """The nodes among which patterns are matched: an `Offer` while placing, a `Subgraph` while compiling."""
 
     def __contains__(self, node: ir.Node, /) -> bool: ...
 
@@ -31,7 +31,7 @@ class Region(Protocol):
 
 @dataclass(frozen=True)
 class Claim:
-    """Nodes that a device took as one, in graph order, and its label for how it runs them."""
+    """A group of nodes that a device took together, in graph order. `kernel` is its label for them."""
 
     nodes: tuple[ir.Node, ...]
     kernel: str = ""
@@ -87,7 +87,7 @@ class Subgraph:
         return {index: source for index, source in enumerate(self._sources) if is_constant(source)}
 
     def with_outputs(self, outputs: Iterable[ir.Value]) -> Subgraph:
-        """The same view with other outputs, less the claims that those do not need."""
+        """A copy with other outputs, without the nodes and claims that those outputs do not need."""
         outputs = tuple(outputs)
         claim_of = {node: claim for claim in self.claims for node in claim.nodes}
         needed: set[ir.Node] = set()

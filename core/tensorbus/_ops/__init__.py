@@ -1,4 +1,4 @@
-"""Each operator, defined once: canonical form, shape rule, NumPy kernel and parts."""
+"""The operator definitions. Each has a canonical form, a shape rule, a NumPy kernel and perhaps recipes."""
 
 from tensorbus._ops.definition import OPSET, Builder, Operation, Operator, Operators, Recipe, operation
 from tensorbus._ops.nn.resampling import Resampling

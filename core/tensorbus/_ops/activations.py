@@ -65,7 +65,7 @@ def _prelu_rule(x: TensorInfo, slope: TensorInfo) -> TensorInfo:
 
 
 def _prelu_upgrade(builder: Builder, node: ir.Node, opset: int) -> ir.Value | None:
-    """Before opset 7, a slope of rank 1 has a value for each channel."""
+    """Align the slope with the channels, for each of which it had a value before opset 7."""
     if opset >= 7:
         return None
     x, slope = node.inputs

@@ -29,6 +29,7 @@ from tensorbus._ops.upgrades import aligned_at, drop_legacy
 
 
 def _upgrade(builder: Builder, node: ir.Node, opset: int) -> ir.Value | None:
+    """Rewrite the broadcasting of opsets before 7, which starts at an `axis`, as NumPy's."""
     if opset >= 7 or not node.attributes:
         return None
     (a, b), given = node.inputs, attributes(node)
@@ -67,7 +68,7 @@ def _check_divisor(a: Array, b: Array) -> None:
 
 
 def divide(a: Array, b: Array) -> Any:
-    """Integers round toward zero."""
+    """ONNX's Div, in which integers round toward zero."""
     if a.dtype not in INTEGERS:
         return np.divide(a, b)
     _check_divisor(a, b)

@@ -95,7 +95,7 @@ def _cast(x: Array, *, to: int, **rounding: Any) -> Array:
 
 
 def _cast_upgrade(builder: Builder, node: ir.Node, opset: int) -> ir.Value | None:
-    """Opset 1 names the type."""
+    """Turn the name of a type, as opset 1 gives it, into its code."""
     to = attributes(node).get("to")
     return builder.op("Cast", *node.inputs, to=int(ir.DataType[to])) if isinstance(to, str) else None
 

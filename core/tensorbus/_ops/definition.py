@@ -1,4 +1,4 @@
-"""An operator's one definition, and applying it to a node."""
+"""`Operator`, the definition of an operator, and `Operation`, which applies one to a node."""
 
 from __future__ import annotations
 
@@ -31,7 +31,7 @@ class Builder(Protocol):
     def ops(
         self, name: str, outputs: int, /, *inputs: ir.Value | Array | None, **attributes: Any
     ) -> Sequence[ir.Value]:
-        """The same for a node with several outputs."""
+        """Add a node with several outputs as `op` does, and return them."""
 
 
 Upgrade = Callable[[Builder, ir.Node, int], "ir.Value | Sequence[ir.Value | None] | None"]
@@ -40,7 +40,7 @@ Recipe = Callable[[Builder, ir.Node], "ir.Value | Sequence[ir.Value]"]
 
 @dataclass(frozen=True)
 class Prepared:
-    """A kernel whose attributes are dear to digest. `make` takes them, and gives a function of the inputs."""
+    """A kernel with costly set-up. `make` takes the attributes once, and returns a function of the inputs."""
 
     make: Callable[..., Callable[..., Any]]
 
@@ -50,7 +50,7 @@ class Prepared:
 
 @dataclass(frozen=True)
 class Operator:
-    """All that the core knows of an operator.
+    """The definition of an operator: its shape rule, its NumPy kernel and its rewrites.
 
     Both functions take the node's inputs by position (None for one left out) and its attributes by
     keyword, and return one result or a tuple. Results beyond the node's outputs are dropped.
@@ -148,7 +148,10 @@ class Operation:
                 raise ShapeError(f"{self._label} would make {found}: {reason}")
 
     def _check_growth(self, inputs: Sequence[Any]) -> None:
-        """The values that size an unknown node's outputs are first seen here."""
+        """Raise `ShapeError` before computing if the inputs' values ask for too large an output.
+
+        For a node whose shapes depend on data, this is the first place that sees those values.
+        """
         given = [TensorInfo.of(x) if isinstance(x, np.ndarray) else None for x in inputs]
         for index, found in enumerate(given):
             if found is not None and index not in self.operator.shape_inputs:

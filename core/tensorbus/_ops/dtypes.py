@@ -12,7 +12,7 @@ from tensorbus._graph import Array, DType
 
 
 class Types(frozenset[DType]):
-    """A set of element types, with the words for it in a message."""
+    """A set of element types, with a `label` that names it in error messages."""
 
     label: str
 
@@ -31,6 +31,7 @@ def from_code(code: int) -> DType:
 
 
 def to_code(dtype: DType) -> int:
+    """ONNX's number for an element type."""
     return int(ir.DataType.from_numpy(dtype))
 
 
@@ -61,7 +62,7 @@ def widen(x: Array) -> Array:
 
 
 def in_float32(compute: Callable[..., Any]) -> Callable[..., Array]:
-    """A kernel that computes on widened inputs, and rounds once to the type of its first."""
+    """Wrap a kernel so that it computes on widened inputs, and rounds once to the type of its first input."""
 
     def kernel(x: Array, /, *others: Array | None, **attributes: Any) -> Array:
         wide = [None if other is None else widen(other) for other in others]

@@ -29,7 +29,7 @@ def _coefficients(dtype: DType) -> Array:
 
 
 def erf(x: Array) -> Array:
-    """Within two units in the last place, in float32 for that type and otherwise in float64."""
+    """The error function, within two units in the last place, in float32 for that type and else float64."""
     x = np.asarray(x, FLOAT32 if x.dtype == FLOAT32 else FLOAT64)
     magnitude = np.minimum(np.abs(x), _LIMIT)
     nearest = np.rint(np.fmin(magnitude, _LIMIT) * _POINTS_PER_UNIT)  # fmin gives NaN a place in the table

@@ -54,7 +54,7 @@ def _concat_rule(*inputs: TensorInfo, axis: int) -> TensorInfo:
 
 
 def _joined_dims(result: TensorInfo, inputs: Sequence[TensorInfo]) -> TensorInfo:
-    """What may be a shape keeps its known dimensions, even beside ones that are computed from data."""
+    """Join the pieces of a shape, keeping its known dimensions beside those computed from data."""
     if all(x.value is not None for x in inputs) or all(elements(x) is None for x in inputs):
         return result
     dims: list[Dim] = []
@@ -79,6 +79,7 @@ def _equal_parts(length: Dim, count: int, wanted: int) -> list[Dim]:
 
 
 def check_parts(parts: Sequence[Dim], length: Dim) -> None:
+    """Raise `ValueError` unless the lengths of a split are not negative and add up to `length`."""
     if any(isinstance(part, int) and part < 0 for part in parts):
         raise ValueError(f"the parts {list(parts)} cannot be negative")
     same_dim(sum(parts), length, "the sum of the parts and the dimension")

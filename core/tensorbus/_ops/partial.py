@@ -1,4 +1,4 @@
-"""Follow partly known shapes through the small integer tensors in which exporters compute with them."""
+"""Propagates partly known shapes through the small integer tensors in which exporters compute with them."""
 
 from __future__ import annotations
 
@@ -89,3 +89,4 @@ ELEMENTWISE: dict[str, Callable[..., Any]] = {
     "Equal": np.frompyfunc(_equal, 2, 1),
     "Where": np.frompyfunc(_where, 3, 1),
 }
+"""For some operators, a function that applies them to object arrays of ints and symbols."""

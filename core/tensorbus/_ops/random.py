@@ -102,7 +102,7 @@ def _dropout(
 
 
 def _dropout_upgrade(builder: Builder, node: ir.Node, opset: int) -> list[ir.Value] | None:
-    """Outside training it drops nothing, and is not random."""
+    """Replace a Dropout that is not training with Identity, so that it does not count as random."""
     if len(node.inputs) > 2 and node.inputs[2] is not None:
         training = constant(node.inputs[2])
         if training is None or training.any():

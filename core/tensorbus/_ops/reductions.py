@@ -49,7 +49,7 @@ def _reduced(shape: Shape, axes: Axes, keepdims: int) -> Shape:
 
 
 def _reduction(name: str, compute: Callable[[Array, Axes], Any], types: Types = NUMBERS) -> Operator:
-    """`compute` keeps the reduced axes."""
+    """A Reduce operator. `compute` must keep the reduced axes."""
 
     def infer(
         x: TensorInfo, axes: TensorInfo | None = None, *, keepdims: int = 1, noop_with_empty_axes: int = 0

@@ -1,4 +1,4 @@
-"""The last resort, for an operator with no definition: onnx's per-node inference and `onnx.reference`."""
+"""The fallback for an operator with no definition: onnx's shape inference and `onnx.reference`."""
 
 from __future__ import annotations
 
@@ -49,6 +49,8 @@ def has_reference(node: ir.Node) -> bool:
 
 
 class _Reference:
+    """A shape rule and a kernel for one node, which pass a copy of it to onnx."""
+
     def __init__(self, node: ir.Node) -> None:
         self.label = describe(node)
         self.version = node.version or (1 if node.domain else OPSET)

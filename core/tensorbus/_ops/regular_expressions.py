@@ -46,7 +46,7 @@ def compile_re2(pattern: str, *, longest: bool = False) -> Any:
 
 
 def _translated(found: re.Match[str]) -> str:
-    """A class, or an escape outside one."""
+    """Translate a character class, or an escape outside one, from RE2's syntax to that of `regex`."""
     text = found[0]
     return _ANCHORS.get(text) or _SPECIAL_IN_CLASS.sub(_members, f"[{text}]" if text in _ESCAPES else text)
 

@@ -66,6 +66,7 @@ def _left_over(source: Shape, taken: Sequence[Dim]) -> Dim:
 
 
 def _target(source: Shape | None, wanted: Sequence[Dim], allowzero: int) -> Shape:
+    """The output shape of a Reshape, with its 0 and -1 resolved."""
     dims = list(wanted)
     if not allowzero and 0 in dims:
         if source is not None and 0 in dims[len(source) :]:

@@ -40,7 +40,7 @@ def _top_k_rule(
 
 
 def _top_k(x: Array, k: Array, *, axis: int = -1, largest: int = 1, sorted: int = 1) -> tuple[Array, Array]:
-    """Of equal elements the first comes first, and NaN is the largest of all."""
+    """TopK, always sorted. Of equal elements the first comes first, and NaN is the largest of all."""
     rows = widen(x).swapaxes(axis, -1)
     if largest:
         order = rows.shape[-1] - 1 - np.argsort(rows[..., ::-1], kind="stable")[..., ::-1]

@@ -1,4 +1,4 @@
-"""Pieces that shape rules share. Each raises `ValueError` for what cannot fit, and accepts what might."""
+"""Helpers that shape rules share. Each raises `ValueError` for what cannot fit, and accepts what might."""
 
 from __future__ import annotations
 
@@ -60,7 +60,7 @@ def check_rank(x: TensorInfo, rank: int, what: str = "the input") -> Shape:
 
 
 def check_scalar(x: TensorInfo | None, what: str) -> None:
-    """Exporters often give a scalar the shape [1], so any shape of one element will do."""
+    """Raise `ValueError` unless the input can have one element. Exporters often write a scalar as [1]."""
     if x is not None and any(isinstance(dim, int) and dim != 1 for dim in x.shape or ()):
         raise ValueError(f"{what} must be one value, not {format_shape(x.shape)}")
 
@@ -81,7 +81,7 @@ def same_type(*inputs: TensorInfo | None) -> DType | None:
 
 
 def same_dim(a: Dim, b: Dim, what: str = "the dimensions") -> Dim:
-    """The better known of two dimensions that must be equal."""
+    """Check that two dimensions can be equal, and return the one that is known, if either is."""
     if isinstance(b, Symbol):
         return a
     if not isinstance(a, Symbol) and a != b:
@@ -94,7 +94,7 @@ def _are_known(a: Dim, b: Dim) -> bool:
 
 
 def same_shape(a: Shape | None, b: Shape | None, what: str = "the shapes") -> Shape | None:
-    """The best known form of two shapes that must be equal."""
+    """Check that two shapes can be equal, and return all that is known of them."""
     if a is None or b is None:
         return b if a is None else a
     if len(a) != len(b) or any(_are_known(m, n) and m != n for m, n in zip(a, b, strict=True)):
@@ -195,5 +195,5 @@ def check_sizes(dims: Sequence[Dim], what: str = "a shape") -> Shape:
 
 
 def int_array(values: int | Iterable[int]) -> Array:
-    """An int64 constant, for an attribute that became an input."""
+    """An int64 array, the type in which ONNX takes shapes, axes and indices."""
     return np.array(values, np.int64)

@@ -1,4 +1,4 @@
-"""Operators that move a tensor's borders: Slice and Pad."""
+"""Slice and Pad."""
 
 from __future__ import annotations
 
@@ -37,7 +37,7 @@ def _window(x: Array, slices: list[slice]) -> Array:
 
 
 def _span(length: int, start: int, end: int, step: int) -> tuple[int, int]:
-    """The first position, and the one that is not reached."""
+    """The start and the stop of a slice, clamped to an axis of this length as ONNX does."""
     start, end = (start + length if start < 0 else start), (end + length if end < 0 else end)
     if step > 0:
         return min(max(start, 0), length), min(max(end, 0), length)
@@ -103,7 +103,7 @@ def _slice(
 
 
 def _widths(rank: int, pads: Sequence[Any], axes: list[int] | None) -> list[tuple[Any, Any]]:
-    """What each axis gains before and after."""
+    """The padding before and after each axis."""
     chosen = normalize_axes(range(rank) if axes is None else axes, rank)
     if len(pads) != 2 * len(chosen):
         raise ValueError(f"{len(chosen)} axes need {2 * len(chosen)} pads, not {len(pads)}")

@@ -1,4 +1,4 @@
-"""All the built-in definitions, by name."""
+"""The table of all built-in operators, by name."""
 
 from __future__ import annotations
 
@@ -42,7 +42,10 @@ def builtin_operators() -> Operators:
 
 
 def with_fused(operators: Operators) -> Operators:
-    """The operators for devices that take fused ones, with lowerings that write them. Custom ones stay."""
+    """The operators for a device that takes fused ones.
+
+    This adds the fused operators, and the lowerings that write them. A plugin's own definitions stay.
+    """
     from tensorbus._ops.nn import decoding, microsoft
 
     builtin = builtin_operators()

@@ -1,4 +1,4 @@
-"""The changes that many operators went through between opsets."""
+"""Upgrades that many operators share, which rewrite a node of an old opset in canonical form."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ def first_input(node: ir.Node) -> ir.Value:
 
 
 def dropping(*names: str) -> Upgrade:
-    """The upgrade of an operator whose other versions only have more attributes, which change no result."""
+    """An upgrade that drops attributes which other versions have, and which change no result."""
 
     def upgrade(builder: Builder, node: ir.Node, opset: int) -> ir.Value | None:
         if not any(name in node.attributes for name in names):

@@ -1,4 +1,4 @@
-"""Bring a model into the one form that every device sees."""
+"""Simplification: rewrites a model into the canonical form that every device sees."""
 
 from tensorbus._simplify.inference import infer_node
 from tensorbus._simplify.inputs import inputs_with_defaults

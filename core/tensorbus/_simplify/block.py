@@ -1,4 +1,4 @@
-"""One graph of the result, while it is being built."""
+"""`Block`, the list of nodes from which one graph of the simplified model is built."""
 
 from __future__ import annotations
 
@@ -12,7 +12,10 @@ from tensorbus._simplify.source import needs
 
 
 class Block:
-    """Nodes in running order. A block that `may_not_run` is a body, whose faults wait for a run."""
+    """The nodes of a graph that is being built, in running order.
+
+    A block that `may_not_run` is a body. Its shape errors are reported only if a run reaches them.
+    """
 
     def __init__(self, inputs: Sequence[ir.Value], *, may_not_run: bool = False) -> None:
         self.inputs = inputs
@@ -32,11 +35,13 @@ class Block:
         return first
 
     def settle_origins(self) -> None:
+        """Add the origins of the duplicates that were dropped to the nodes that replaced them."""
         for node, merged in self._merged_origins.items():
             set_origins(node, (*origins(node), *merged))
         self._merged_origins.clear()
 
     def remove_dead(self, outputs: Iterable[ir.Value]) -> None:
+        """Drop the nodes that these outputs do not need."""
         needed = set(outputs)
         alive = []
         for node in reversed(self.nodes):

@@ -1,4 +1,4 @@
-"""Making the nodes that replace one node."""
+"""`NodeBuilder`, with which upgrades, fusions and recipes make the nodes that replace one node."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ _Item = TypeVar("_Item")
 
 
 class NodeBuilder:
-    """The `Builder` of an upgrade or a fusion. `add` takes each canonical node, and gives its results."""
+    """The implementation of `Builder`. It passes each new node to `add`, which returns its results."""
 
     def __init__(
         self, original: ir.Node, operators: Operators, add: Callable[[ir.Node], Sequence[ir.Value]]

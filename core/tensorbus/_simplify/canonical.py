@@ -1,4 +1,4 @@
-"""What ONNX's schemas say of a node: whether it is well formed, and its default attributes."""
+"""Checks nodes against ONNX's schemas, and fills in their default attributes."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ _UNBOUNDED = 2**31 - 1
 
 @dataclass(frozen=True)
 class Signature:
-    """One version of an operator's schema, read once: its own properties are slow."""
+    """What one version of an operator's schema says, copied out because the schema's properties are slow."""
 
     schema: onnx.defs.OpSchema
     inputs: range
@@ -37,6 +37,7 @@ class Signature:
 
 @functools.lru_cache(maxsize=4096)
 def signature(domain: str, op_type: str, version: int) -> Signature | None:
+    """The operator's signature in an opset, or None if ONNX has no schema for it."""
     try:
         schema = onnx.defs.get_schema(op_type, min(version, _UNBOUNDED), domain)
     except (onnx.defs.SchemaError, TypeError):
@@ -60,6 +61,7 @@ def signature(domain: str, op_type: str, version: int) -> Signature | None:
 
 
 def canonical_version(domain: str, operator: Operator | None) -> int:
+    """The opset version of an operator's canonical form."""
     return (operator and operator.version) or (1 if domain else OPSET)
 
 
@@ -98,6 +100,7 @@ def _amount(allowed: range, noun: str) -> str:
 
 
 def fill_defaults(node: ir.Node, version: int) -> None:
+    """Set the node's version, and add each attribute that it lacks and the schema has a default for."""
     node.version = version
     expected = signature(node.domain, node.op_type, version)
     for name, default in expected.defaults.items() if expected else ():

@@ -1,4 +1,4 @@
-"""If, Loop and Scan: simplifying their bodies on what holds for every iteration."""
+"""Simplifies If, Loop and Scan. A body is simplified with only what holds for every iteration."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ from tensorbus.errors import ModelError
 
 
 class BodyTranslator(Protocol):
-    """The forward pass, as `ControlFlow` calls it back for the nodes of a body."""
+    """The methods of `ForwardPass` that `ControlFlow` calls to simplify the nodes of a body."""
 
     def inline(self, graph: ir.Graph, frame: Frame, block: Block) -> list[ir.Value | None]: ...
 
@@ -42,13 +42,14 @@ class BodyTranslator(Protocol):
 
 
 class ControlFlow:
-    """The part of the forward pass that enters bodies."""
+    """The part of the forward pass that handles nodes with bodies."""
 
     def __init__(self, translator: BodyTranslator) -> None:
         self._translator = translator
         self._widened: dict[Hashable, list[TensorInfo]] = {}
 
     def translate(self, node: ir.Node, version: int, frame: Frame, block: Block) -> Sequence[ir.Value | None]:
+        """Simplify an If, Loop, Scan or SequenceMap into `block`, and return the values of its outputs."""
         if node.op_type == "If":
             return self._branch(node, frame, block)
         if node.op_type == "Loop":
@@ -60,7 +61,7 @@ class ControlFlow:
         return self._scan(node, frame, block)
 
     def simplify_other_bodies(self, node: ir.Node, frame: Frame) -> None:
-        """For any other operator, only the file says what reaches a body."""
+        """Simplify the bodies of any other operator, with their inputs as the file declares them."""
 
         def simplified(body: ir.Graph) -> ir.Graph:
             return self._translator.finish(
@@ -143,9 +144,10 @@ class ControlFlow:
         first_output: int,
         frame: Frame,
     ) -> tuple[ir.Graph, list[TensorInfo]]:
-        """Simplify a body, assuming less of the carried values until an iteration keeps the assumption.
+        """Simplify a loop's body, widening the shapes of the carried values until an iteration keeps them.
 
-        Also returns what holds for them after any number of iterations.
+        `before` and `after` are the body's inputs around the carried ones. Returns the body, and what is
+        known of the carried values after any number of iterations.
         """
         initial = list(map(without_contents, initial))
         # Starting from an earlier visit's result keeps nested loops from taking exponential time.
@@ -167,6 +169,7 @@ class ControlFlow:
     def _enter(
         self, source: ir.Graph, given: Sequence[TensorInfo], frame: Frame
     ) -> tuple[Block, list[ir.Value | None]]:
+        """Simplify a body's nodes into a new block, for inputs of the `given` types and shapes."""
         inputs = {
             value: typed_value(value.name, found)
             for value, found in zip(_parameters(source, len(given)), given, strict=True)
@@ -192,11 +195,12 @@ def _require_same_types(node: ir.Node, first: Sequence[TensorInfo], second: Sequ
 
 
 def _parameters(body: ir.Graph, count: int) -> Sequence[ir.Value]:
-    """Old files also list a body's initializers among its inputs."""
+    """A body's real inputs. Old files also list its initializers among them."""
     return body.inputs if len(body.inputs) == count else [v for v in body.inputs if not is_constant(v)]
 
 
 def _body(node: ir.Node, name: str, inputs: int, outputs: int) -> ir.Graph:
+    """The body in attribute `name`, checked to have so many inputs and outputs."""
     body: ir.Graph = node.attributes[name].value
     _require(
         node,
@@ -235,6 +239,7 @@ def _add(
     results: Sequence[TensorInfo],
     block: Block,
 ) -> Sequence[ir.Value]:
+    """Add a copy of a control-flow node that has simplified bodies, and return its outputs."""
     attributes = {**original.attributes, **{name: ir.AttrGraph(name, body) for name, body in graphs.items()}}
     node = ir.Node(
         "", original.op_type, inputs, attributes, num_outputs=len(results), version=OPSET, name=original.name

@@ -1,4 +1,4 @@
-"""Telling when two nodes compute the same."""
+"""Detects nodes that compute the same, for common subexpression elimination."""
 
 from __future__ import annotations
 
@@ -12,6 +12,7 @@ _COMPARED_BY_CONTENTS = 16  # elements: axes, indices, shapes and scalars
 
 
 def identity_of(node: ir.Node) -> Hashable:
+    """A key that is equal for two nodes only if they have the same operator, inputs and attributes."""
     return (
         node.domain,
         node.op_type,

@@ -1,4 +1,4 @@
-"""Computing at load what does not depend on a run, without making large weights resident."""
+"""Constant folding, which leaves large weights in their file until a device reads them."""
 
 from __future__ import annotations
 
@@ -61,7 +61,7 @@ def constant_node_value(label: str, attributes: Sequence[ir.Attr], name: str | N
 
 
 def inferred_constant(value: ir.Value) -> ir.Value | None:
-    """A constant for a value whose contents the shape rule knew in full."""
+    """A constant for a value whose contents the shape rule knew in full, or else None."""
     found = info(value)
     if found.value is not None:
         return constant_value(found.value)
@@ -102,6 +102,7 @@ def fold(node: ir.Node, operation: Operation) -> list[ir.Value] | None:
 
 
 def _stays_in_file(tensor: ir.TensorProtocol) -> bool:
+    """Whether this is a large weight that is mapped or deferred, and so takes no memory yet."""
     return tensor.size > LARGE and (isinstance(tensor, ir.LazyTensor) or is_mapped(tensor.numpy()))
 
 
@@ -128,7 +129,7 @@ def _compute(operation: Operation, tensors: Sequence[ir.TensorProtocol | None]) 
 
 
 def _apart_from(whole: Array, result: Array) -> Array:
-    """A slice must not keep alive the whole of a weight that was widened for it."""
+    """Copy a result that is a slice of `whole`, so that it does not keep the whole weight in memory."""
     is_part = isinstance(result, np.ndarray) and result.size < whole.size
     return result.copy() if is_part and np.may_share_memory(whole, result) else result
 

@@ -1,4 +1,4 @@
-"""The one forward pass over the source: each node is checked, made canonical, inferred and folded."""
+"""The single pass over the user's graph, which checks, upgrades, infers and folds each node."""
 
 from __future__ import annotations
 
@@ -42,7 +42,7 @@ _COUNTED_OUTPUTS = CONTROL_FLOW | {"SequenceMap", "Split", "TopK", "DynamicQuant
 
 
 class ForwardPass:
-    """Builds blocks from the graphs and functions of one model."""
+    """Translates the graphs and functions of one model into blocks of canonical nodes."""
 
     def __init__(self, model: ir.Model, operators: Operators, *, fuses: bool = True) -> None:
         self._operators = operators
@@ -68,7 +68,7 @@ class ForwardPass:
         return [frame.lookup(value, f"graph {graph.name!r}") for value in graph.outputs]
 
     def finish(self, source: ir.Graph, block: Block, results: _Results, *, is_body: bool = True) -> ir.Graph:
-        """Close a block: fuse, drop dead nodes, and give the outputs the names that they have in `source`."""
+        """Turn a block into a graph: drop dead nodes, fuse, and name the outputs as `source` does."""
         outputs = list(filter(None, results))
         if len(outputs) < len(source.outputs):
             raise ModelError(f"graph {source.name!r} has an output that nothing defines")
@@ -85,10 +85,13 @@ class ForwardPass:
         return ir.Graph(block.inputs, outputs, nodes=block.nodes, opset_imports=opsets, name=source.name)
 
     def report_unknown_operators(self) -> None:
+        """Raise one `ModelError` for all the operators met so far that nothing can run."""
         if self._unknown:
             raise unknown_operators(self._unknown)
 
     def builder(self, original: ir.Node, block: Block) -> NodeBuilder:
+        """A builder that adds the nodes which replace `original` to the block."""
+
         def add(node: ir.Node) -> Sequence[ir.Value]:
             assert node.version is not None
             operator = self._operators.get(op_name(node))
@@ -100,6 +103,7 @@ class ForwardPass:
         return NodeBuilder(original, self._operators, add)
 
     def _visit(self, source: ir.Node, name: str, frame: Frame, block: Block) -> None:
+        """Translate one of the user's nodes, and enter the values of its outputs in the frame."""
         name = f"{frame.call}/{name}" if frame.call else name
         reader = f"node {name!r}"
         inputs = [None if value is None else frame.lookup(value, reader) for value in source.inputs]
@@ -144,7 +148,10 @@ class ForwardPass:
                 first.name = name
 
     def _translate(self, node: ir.Node, version: int, frame: Frame, block: Block) -> _Results:
-        """The values that stand for the outputs of a node, which is as the file has it but for its inputs."""
+        """Add the canonical form of a node, and return the values that stand for its outputs.
+
+        The node has the file's operator and attributes, and inputs that are translated already.
+        """
         name = op_name(node)
         operator = self._operators.get(name)
         function = self._functions.get(node.op_identifier())
@@ -174,6 +181,7 @@ class ForwardPass:
         return add_canonical(node, operator, block)
 
     def call(self, function: ir.Function, node: ir.Node, frame: Frame, block: Block) -> _Results:
+        """Inline a function in place of the node that calls it, and return its outputs."""
         if len(node.inputs) > len(function.inputs) or len(node.outputs) > len(function.outputs):
             raise ModelError(
                 f"{describe(node)} has {len(node.inputs)} inputs and {len(node.outputs)} outputs, but its "
@@ -188,6 +196,7 @@ class ForwardPass:
         return self.inline(function, called, block)
 
     def _add_undefined(self, node: ir.Node, version: int, frame: Frame, block: Block) -> _Results:
+        """Add a node whose operator has no definition, by ONNX's function body or `onnx.reference`."""
         fill_defaults(node, version)
         if (function := standard_function(node, version)) is not None:
             return self.call(function, node, frame, block)
@@ -202,7 +211,7 @@ class ForwardPass:
     def _named_outputs(
         self, source: ir.Graph, block: Block, results: Sequence[ir.Value], is_body: bool
     ) -> list[ir.Value]:
-        """An output takes over the value that makes it. One that cannot gets an Identity."""
+        """Give the results the outputs' names. One that cannot be renamed goes through an Identity."""
         free = {value for node in block.nodes for value in node.outputs}
         named: dict[ir.Value | str | None, ir.Value] = {}
         outputs = []
@@ -231,7 +240,7 @@ class ForwardPass:
 
 
 def add_canonical(node: ir.Node, operator: Operator, block: Block) -> Sequence[ir.Value]:
-    """Add a canonical node, unless its results are known or at hand already."""
+    """Add a canonical node and return its outputs, unless it is a no-op, can be folded or is a duplicate."""
     fill_defaults(node, canonical_version(node.domain, operator))
     check_attribute_names(node, operator)
     operation = Operation(node, operator)
@@ -252,6 +261,7 @@ def add_canonical(node: ir.Node, operator: Operator, block: Block) -> Sequence[i
 
 
 def _infer(node: ir.Node, operation: Operation, block: Block) -> bool:
+    """Apply the shape rule. If it fails in a body that may never run, return False instead of raising."""
     try:
         infer(node, operation)
     except ShapeError:

@@ -1,4 +1,4 @@
-"""The bodies that ONNX itself gives for operators that are functions."""
+"""Looks up the function bodies with which ONNX defines some operators in terms of others."""
 
 from __future__ import annotations
 

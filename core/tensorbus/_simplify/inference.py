@@ -1,4 +1,4 @@
-"""What is known of values: from the file's declarations, and from the operators' shape rules."""
+"""Gives values their types and shapes, from the file's declarations and the operators' shape rules."""
 
 from __future__ import annotations
 
@@ -18,19 +18,24 @@ def infer_node(node: ir.Node, operators: Operators) -> None:
 
 
 def infer(node: ir.Node, operation: Operation) -> None:
+    """Set the `info` of a node's outputs by its shape rule, or raise `ShapeError`."""
     results = operation.infer([None if value is None else info(value) for value in node.inputs])
     for value, found in zip(node.outputs, results, strict=True):
         set_info(value, found)
 
 
 def typed_value(name: str | None, found: TensorInfo) -> ir.Value:
+    """A new value with this `info`."""
     value = ir.Value(name=name)
     set_info(value, found)
     return value
 
 
 def declared_info(value: ir.Value) -> TensorInfo:
-    """An input as the file declares it. Dimensions of one name may differ, so each has its own symbol."""
+    """The type and shape that the file declares for an input.
+
+    Dimensions of one name may differ in a run, so each gets its own symbol.
+    """
     if value.type is None and value.const_value is not None:
         return TensorInfo(value.const_value.dtype.numpy(), None)
     found = _declared_type(value)

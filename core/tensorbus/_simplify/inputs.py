@@ -1,4 +1,4 @@
-"""The graph's inputs: as the file declares them, pinned to a shape, or frozen."""
+"""Makes the graph's inputs: as the file declares them, pinned to a shape, or frozen to a constant."""
 
 from __future__ import annotations
 
@@ -21,7 +21,10 @@ def graph_inputs(
     constants: Mapping[str, Any],
     opened: Collection[str] = (),
 ) -> dict[ir.Value, ir.Value]:
-    """A new value for each input. One that is frozen is a constant, and so is a default unless `opened`."""
+    """Map each of the graph's inputs to a new value.
+
+    An input in `constants` becomes a constant. So does one that has a default, unless it is in `opened`.
+    """
     names = [value.name or "" for value in graph.inputs]
     if len(set(names)) < len(names):
         raise ModelError(f"the model's inputs do not all have their own name: {name_list(names)}")
@@ -58,7 +61,7 @@ def _check_names(setting: str, given: Iterable[str], names: Sequence[str]) -> No
 
 
 def _pinned(name: str, declared: TensorInfo, pin: object) -> Shape:
-    """None or -1 leaves a dimension as the file has it."""
+    """The checked shape of a pinned input. None or -1 leaves a dimension as the file has it."""
     path = ("shapes", name)
     if declared.kind != "tensor":
         raise ConfigError(f"input {name!r} is a {declared}, and has no shape to pin", path=path)

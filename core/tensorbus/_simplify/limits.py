@@ -1,4 +1,4 @@
-"""Limits, far above real use, that a model is held to before anything is expanded."""
+"""Limits on a model's node count and nesting. They are far above real use, and checked before inlining."""
 
 from __future__ import annotations
 
@@ -27,7 +27,10 @@ def check_nodes(count: int) -> None:
 
 
 def check_size(model: ir.Model) -> None:
-    """Count nodes as if functions were inlined, in time proportional to the file."""
+    """Raise `ModelError` if the model would exceed the limits once its functions are inlined.
+
+    Each function is counted once, so this takes time in proportion to the file.
+    """
     sizes: dict[ir.Function, int | None] = {}
 
     def size_of_call(function: ir.Function, depth: int) -> int:

@@ -1,4 +1,4 @@
-"""SequenceMap and the Scan of opset 8, as functions over the control flow that the executor runs.
+"""Rewrites SequenceMap and the Scan of opset 8 as functions over Loop and Scan, which the executor runs.
 
 Both wrap the user's body as it is, so what it captures and the weights that it holds are not copied.
 """
@@ -19,7 +19,7 @@ CALL_BODY = "tensorbus.CallBody"
 
 
 class _Draft:
-    """A graph in the making, in which every value has a name."""
+    """A small builder of graphs, which gives every value a name."""
 
     def __init__(self, label: str, inputs: int) -> None:
         self._names = (f"{label}_{index}" for index in itertools.count())
@@ -45,7 +45,7 @@ class _Draft:
 
 
 def sequence_map_function(node: ir.Node) -> ir.Function:
-    """A Loop that takes an element of each sequence, and appends the body's results."""
+    """SequenceMap as a Loop that takes an element of each sequence, and appends the body's results."""
     body = node.attributes["body"]
     if len(body.value.inputs) != len(node.inputs) or len(body.value.outputs) != len(node.outputs):
         raise ModelError(f"{describe(node)} and its body differ in their numbers of inputs or outputs")
@@ -70,7 +70,7 @@ def sequence_map_function(node: ir.Node) -> ir.Function:
 
 
 def scan_over_batch(node: ir.Node) -> ir.Function:
-    """In opset 8 every input and output has a batch axis first: scan that, and the sequence inside."""
+    """The Scan of opset 8 as two nested Scans: over its leading batch axis, and over each sequence."""
     if node.inputs[0] is not None:
         raise ModelError(
             f"{describe(node)} uses `sequence_lens`, which only opset 8 had and is not supported: "

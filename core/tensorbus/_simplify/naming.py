@@ -11,7 +11,7 @@ from tensorbus._simplify.block import rename
 
 
 def make_names_unique(graph: ir.Graph) -> None:
-    """Where names clash, the main graph's inputs and outputs keep theirs, and then the outermost."""
+    """Rename nodes and values whose names clash. Inputs and outputs keep theirs, and then the outermost."""
     graphs = list(_graphs(graph))
     nodes = [node for inner in graphs for node in inner]
     for node, name in zip(nodes, _unique([node.name or node.op_type for node in nodes]), strict=True):

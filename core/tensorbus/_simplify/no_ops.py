@@ -1,4 +1,4 @@
-"""Nodes whose first output is just their first input."""
+"""Recognises no-ops: nodes whose first output is just their first input."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from tensorbus._ops.shapes import dims_of
 
 
 def is_no_op(node: ir.Node) -> bool:
-    """For a canonical node whose outputs have their `info`."""
+    """Whether a canonical node passes its first input on unchanged. Its outputs must have their `info`."""
     test = _TESTS.get(op_name(node))
     return test is not None and test(node)
 
@@ -23,7 +23,11 @@ def _keeps_shape(node: ir.Node) -> bool:
 
 
 def _expands_nothing(node: ir.Node) -> bool:
-    """The shape rule trusts a computed size to fit a fixed one. Only the node can check that it does."""
+    """Whether an Expand's target is known to fit its input already.
+
+    Equal shapes are not enough: the shape rule trusts a computed size to fit a fixed one, and only running
+    the node checks that it does.
+    """
     source, target = node.inputs
     assert source is not None and target is not None
     shape, wanted = info(source).shape, dims_of(info(target))

@@ -1,4 +1,4 @@
-"""Writing one simplified node as its parts."""
+"""Decomposes one simplified node into simpler ones, its parts, by its operator's recipes."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ MOST_PARTS = 8192
 
 @dataclass(frozen=True, eq=False)
 class Parts:
-    """Nodes in running order that compute one node. `inputs` and `outputs` stand for its own."""
+    """One decomposition of a node, in running order. `inputs` and `outputs` stand for the node's own."""
 
     inputs: tuple[ir.Value | None, ...]
     nodes: tuple[ir.Node, ...]
@@ -40,9 +40,9 @@ class Parts:
 def parts_of(
     node: ir.Node, operators: Operators, stand_ins: dict[ir.Value, ir.Value], taken: Container[str]
 ) -> list[Parts]:
-    """The parts by each recipe that applies, best first, with work on constants folded.
+    """Decompose a node by each recipe that applies, best first, with work on constants folded.
 
-    They read copies of the node's inputs, which are entered in `stand_ins`, so its graph is left as it
+    The parts read copies of the node's inputs, which are entered in `stand_ins`, so its graph is left as it
     is. Their nodes and values are named after the node, alike at every call, and avoid the `taken` names.
     """
     operator = operators.get(op_name(node))
@@ -59,6 +59,7 @@ def parts_of(
 
 
 def _follow(recipe: Recipe, node: ir.Node, operators: Operators) -> Parts | None:
+    """The parts that one recipe makes, or None if it does not apply."""
     block = Block(())
 
     def add(part: ir.Node) -> Sequence[ir.Value]:
@@ -85,7 +86,7 @@ def _follow(recipe: Recipe, node: ir.Node, operators: Operators) -> Parts | None
 def _own_values(
     results: Sequence[ir.Value], node: ir.Node, operators: Operators, block: Block
 ) -> list[ir.Value]:
-    """A value for each output that a part makes, and that keeps what was known of the output."""
+    """The results as distinct outputs of parts, each with the `info` of the output that it replaces."""
 
     def append(part: ir.Node) -> Sequence[ir.Value]:
         block.nodes.append(part)
@@ -103,6 +104,7 @@ def _own_values(
 
 
 def _label(found: Sequence[Parts], node: ir.Node, taken: Container[str]) -> None:
+    """Name the parts and their values after the node, and record it as their `whole`."""
     series: dict[str, Iterator[str]] = {}
 
     def fresh(kind: str) -> str:

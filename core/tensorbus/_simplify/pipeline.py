@@ -1,4 +1,4 @@
-"""The whole of simplification, in order."""
+"""`simplify`, which runs the steps of simplification in order."""
 
 from __future__ import annotations
 
@@ -27,9 +27,10 @@ def simplify(
     opened: Collection[str] = (),
     fuses: bool = True,
 ) -> ir.Graph:
-    """A new graph in canonical form, which shares the model's weights. `shapes` pins inputs, and
-    `constants` freezes them. An input that has a default stays an input only if it is `opened`.
-    Without `fuses`, decomposed operators stay as the file has them.
+    """A new graph in canonical form, which shares the model's weights.
+
+    `shapes` pins inputs, and `constants` freezes them. An input that has a default stays an input only if it
+    is `opened`. Without `fuses`, decomposed operators stay as the file has them.
 
     In the result, bodies too, nodes are in running order and none is dead. Each has a unique name,
     `origins` and a `version`, and each value has a unique name and an `info`. Constants are values

@@ -1,4 +1,4 @@
-"""What a user is told about operators and attributes that Tensorbus does not run."""
+"""The errors for operators and attributes that Tensorbus cannot run."""
 
 from __future__ import annotations
 
@@ -39,7 +39,7 @@ _ADVICE = {
 
 
 def unknown_operators(nodes: Mapping[str, str]) -> ModelError:
-    """The error for these operators, each with a node that has it."""
+    """The error for operators that nothing can run. `nodes` maps each to the name of a node that has it."""
     listed = ", ".join(f"{operator} at node {node!r}" for operator, node in nodes.items())
     advice = [text for start, text in _ADVICE.items() if any(re.match(start, name) for name in nodes)]
     advice.append("A plugin can add them through the hook `tensorbus_operators`.")

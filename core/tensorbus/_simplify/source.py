@@ -1,4 +1,4 @@
-"""Reading the user's graph, which is never changed."""
+"""Reads the user's graph without changing it: its scopes, its running order and its nodes' names."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from tensorbus.errors import ModelError, name_list
 
 @dataclass
 class Frame:
-    """The main graph or one call of a function: what its values and attribute parameters stand for.
+    """The scope of the main graph or of one function call: what its values and attributes stand for.
 
     Within a call, nodes are named under `call` and all stand for the same `origins`.
     """
@@ -83,7 +83,7 @@ def names_for_unnamed(graph: ir.Graph) -> dict[ir.Node, str]:
 
 
 def running_order(graph: ir.Graph | ir.Function) -> list[ir.Node]:
-    """The file's order, but for nodes that stand before what they need."""
+    """The nodes in topological order, which is the file's wherever possible. A cycle raises `ModelError`."""
     waiting = set(graph)
     order: list[ir.Node] = []
     for start in graph:

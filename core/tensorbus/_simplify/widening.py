@@ -1,4 +1,4 @@
-"""What holds for a value that may come from either of two places."""
+"""Merges the types and shapes of a value that has two sources, such as two branches or two iterations."""
 
 from __future__ import annotations
 
@@ -6,7 +6,10 @@ from tensorbus._graph import Shape, Symbol, TensorInfo
 
 
 def either(first: TensorInfo, second: TensorInfo) -> TensorInfo:
-    """A new symbol stands wherever the shapes differ. ONNX requires the element types to agree."""
+    """The type and shape that cover both values, with a new symbol wherever their dimensions differ.
+
+    ONNX requires the element types to agree.
+    """
     dtype = second.dtype if first.dtype is None else first.dtype
     if first.kind != "tensor" or second.kind != "tensor":
         kind = second.kind if first.kind == "tensor" or second.kind == "optional" else first.kind
@@ -35,4 +38,5 @@ def without_contents(found: TensorInfo) -> TensorInfo:
 
 
 def forget_symbols(shape: Shape) -> Shape:
+    """The shape with each symbol replaced by a new one."""
     return tuple(Symbol() if isinstance(dim, Symbol) else dim for dim in shape)

@@ -15,12 +15,13 @@ def number_kind(dtype: DType) -> str:
 
 
 def integer_range(dtype: DType) -> range:
+    """The values that an integer type can hold."""
     limits = ml_dtypes.iinfo(dtype)  # type: ignore[no-untyped-call]
     return range(int(limits.min), int(limits.max) + 1)
 
 
 def cast(array: Array, dtype: DType) -> tuple[Array, Array]:
-    """A C-contiguous copy in another type, and a mask of the numbers that did not survive.
+    """A C-contiguous copy in another type, and a mask of the elements that do not fit that type.
 
     A float may be rounded, but may not overflow. Integers and booleans must keep their value.
     """

@@ -1,4 +1,4 @@
-"""Tensors in files: `.npy`, `.npz` and ONNX's `.pb`, told apart by content. Nothing is ever pickled."""
+"""Reads tensors from `.npy`, `.npz` and ONNX's `.pb` files, and writes `.npz`. Nothing is ever pickled."""
 
 from __future__ import annotations
 
@@ -19,7 +19,10 @@ from tensorbus.errors import InputError, InvalidParameterError, TensorbusError, 
 
 @contextlib.contextmanager
 def open_arrays(path: Path) -> Iterator[Mapping[str, Any]]:
-    """The file's arrays by name, each read when asked for. The one array of an `.npy` is named ""."""
+    """Open a file as its arrays by name. The one array of an `.npy` is named "".
+
+    The format is told from the content. The arrays of an `.npz` are read when they are asked for.
+    """
     try:
         with path.open("rb") as file, contextlib.ExitStack() as stack:
             if starts_with(file, MAGIC):
@@ -92,7 +95,7 @@ def storable_arrays(outputs: Mapping[str, Any]) -> dict[str, Array]:
 
 
 def save_arrays(path: Path, outputs: Mapping[str, Any]) -> None:
-    """Write an `.npz`, by rename: a reader sees the old file or the whole new one."""
+    """Write an `.npz` atomically: a reader sees the old file or the whole new one."""
     arrays = storable_arrays(outputs)
     target = path.resolve()
     partial = target.with_name(f".{secrets.token_hex(8)}.partial")
@@ -114,6 +117,7 @@ def save_arrays(path: Path, outputs: Mapping[str, Any]) -> None:
 
 
 def _storable(name: str, value: Any) -> Iterator[tuple[str, Array]]:
+    """Flatten one output to named arrays: a list gives `name/0`, and a dict `name/keys` and `name/values`."""
     if isinstance(value, Mapping):
         yield from _storable(f"{name}/keys", np.array(list(value)))
         yield from _storable(f"{name}/values", np.array(list(value.values())))

@@ -1,4 +1,4 @@
-"""Numbers that remember how they follow from a few variables, so that code need run only once for all sizes.
+"""Symbolic tracing of size arithmetic, so that code which computes with sizes runs once for all of them.
 
 Ordinary Python computes with a `Traced` as with an int. Arithmetic adds an operation to a table. A comparison
 gives the plain answer for the present sizes, and records a *guard*: a condition that other sizes must meet
@@ -36,7 +36,10 @@ class GuardFailed(Exception):
 
 
 def _total(divide: Binary) -> Binary:
-    """A table is also evaluated where the guard against a divisor of 0 fails. Nobody uses that result."""
+    """Make a division give 0 for a divisor of 0.
+
+    A table is also evaluated where the guard against such a divisor fails. Nobody uses that result.
+    """
     return lambda a, b: divide(a, b) if b else 0
 
 
@@ -49,6 +52,7 @@ _TOTAL = {each: _total(each) for each in (operator.floordiv, operator.mod, opera
 
 
 def _arithmetic(function: Binary, *, reflected: bool = False) -> Binary:
+    """Make an arithmetic method of `Traced`, which adds the operation to the table once."""
     divides = function in _TOTAL
 
     def method(self: Traced, other: Any) -> Any:
@@ -77,6 +81,8 @@ def _arithmetic(function: Binary, *, reflected: bool = False) -> Binary:
 
 
 def _comparison(function: Binary, opposite: Binary) -> Binary:
+    """Make a comparison method of `Traced`, which answers for the present sizes and records a guard."""
+
     def method(self: Traced, other: Any) -> Any:
         table, kind = self.table, type(other)
         if kind is int or kind is float:
@@ -103,11 +109,12 @@ def _comparison(function: Binary, opposite: Binary) -> Binary:
 
 
 def _pinning(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Make a method of `Traced` that pins the number, and applies `function` to it."""
     return lambda self, *arguments: function(self.pinned(), *arguments)
 
 
 class Traced:
-    """Entry `index` of a table. It passes for an int, or for a float if it has no `terms`."""
+    """A traced number: entry `index` of a table. It passes for an int, or a float if it has no `terms`."""
 
     __slots__ = ("degree", "index", "results", "table", "terms")
     __array_ufunc__ = None  # NumPy's scalars then leave arithmetic to the methods below
@@ -121,7 +128,7 @@ class Traced:
         return int if self.terms else float
 
     def pinned(self) -> Any:
-        """The bare number, under the guard that it stays the same."""
+        """The plain number. This records a guard that it stays the same."""
         number = self.table.numbers[self.index]
         self.table.pins += self == number
         return number
@@ -157,7 +164,7 @@ class Traced:
 
 
 class FormulaTable:
-    """Operations in the order in which they can be evaluated. Entries are only ever added.
+    """The traced operations, in an order in which they can be evaluated. Entries are only ever added.
 
     Attributes:
         variables: the first entries.
@@ -194,7 +201,7 @@ class FormulaTable:
     def record(
         self, numbers: list[Any], function: Callable[..., Result], *arguments: Any
     ) -> tuple[Result, set[int]]:
-        """Call a function at these sizes, for its result and guards. A `Traced` works only in such a call."""
+        """Trace a call at these sizes, and return its result and guards. A `Traced` works only in here."""
         with self._lock:
             self.numbers, self.guards = self.evaluate(numbers), set()
             try:
@@ -210,11 +217,11 @@ class FormulaTable:
         self.guards.clear()
 
     def call(self, function: Callable[[list[Any]], Any], result: Any) -> int:
-        """Add an entry that any pure function computes from those before it, and that is `result` now."""
+        """Add an entry that a pure function computes from the earlier ones. `result` is its present value."""
         return self._append(result, (function, 0, None))
 
     def integer(self, function: Callable[[list[Any]], int]) -> Traced:
-        """The same for an integer to compute with."""
+        """Add an integer that a pure function computes from the earlier entries, and return it traced."""
         return self._atom(self.call(function, function(self.numbers)), 1)
 
     def add(self, function: Binary, a: Any, b: Any) -> int:
@@ -316,6 +323,7 @@ def _polynomial(function: Binary, a: Terms, b: Terms) -> Terms | None:
 
 
 def _exact_quotient(a: Terms, b: Terms) -> Terms | None:
+    """`a / b`, if `b` equals `a` or is a single term that divides every term of `a`."""
     if a == b and b:
         return {(): 1}
     if len(b) != 1:

@@ -24,7 +24,9 @@ class PickledArray(Exception):
 
 
 class StoredArray:
-    """One array in a stream. Mapping it would not do: touched pages count as resident, and zips compress.
+    """A reader of one `.npy` array in a stream.
+
+    It does not map the file, since touched pages count as resident, and the members of a zip are compressed.
 
     It raises `PickledArray`, `MemoryError` for too large an array, `EOFError` for one that is cut short, and
     whatever NumPy, zipfile and zlib raise for other damage.
@@ -40,9 +42,11 @@ class StoredArray:
             raise PickledArray
 
     def whole(self) -> Array:
+        """Read the whole array."""
         return self._read(self.shape[::-1]).T if self._fortran else self._read(self.shape)
 
     def rows(self) -> Iterator[Array]:
+        """Yield the slices along the first axis, reading a few at a time unless it is in Fortran order."""
         if self._fortran:
             yield from map(np.asarray, self.whole())
             return
@@ -68,13 +72,14 @@ class StoredArray:
 
 
 def starts_with(stream: IO[bytes], magic: bytes) -> bool:
+    """Whether a stream that is at its start begins with these bytes. It is rewound afterwards."""
     found = stream.read(len(magic))
     stream.seek(0)
     return found == magic
 
 
 def members(file: IO[bytes], stack: contextlib.ExitStack) -> dict[str, Callable[[], IO[bytes]]]:
-    """A way to open each member of an archive, by file name. Any other file is one member, ".npy"."""
+    """A function that opens each member of a zip archive, by name. Any other file is one member, ".npy"."""
     if not starts_with(file, ZIP_MAGIC):
         return {".npy": lambda: file}
     archive = stack.enter_context(zipfile.ZipFile(file))

@@ -1,4 +1,4 @@
-"""The check of a shape against one that a model declares."""
+"""Checks a shape against one that a model declares."""
 
 from __future__ import annotations
 

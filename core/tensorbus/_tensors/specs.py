@@ -1,4 +1,4 @@
-"""A model's inputs and outputs: what they are, and making the caller's values fit."""
+"""Describes a model's inputs and outputs, and checks and converts the caller's values for them."""
 
 from __future__ import annotations
 
@@ -18,9 +18,10 @@ from tensorbus.errors import InputError, did_you_mean, name_list
 
 @dataclass(frozen=True)
 class TensorSpec:
-    """An input or an output. A dynamic dimension is its name, or None; `shape` is None for any rank.
+    """The name, element type and shape of one of a model's inputs or outputs.
 
-    `kind` is "tensor", or else "sequence" (a list), "optional" (perhaps None) or "map" (a dict).
+    A dynamic dimension is its name, or None if it has none. `shape` is None for any rank. `kind` is "tensor",
+    or else "sequence" (a list), "optional" (perhaps None) or "map" (a dict).
     """
 
     name: str
@@ -30,6 +31,7 @@ class TensorSpec:
 
     @classmethod
     def of(cls, value: ir.Value) -> TensorSpec:
+        """The spec of a graph's input or output."""
         found = info(value)
         shape = None if found.shape is None else tuple(map(_public_dim, found.shape))
         return cls(value.name or "", found.dtype, shape, found.kind)
@@ -48,7 +50,10 @@ def _public_dim(dim: int | Symbol) -> int | str | None:
 
 
 def not_by_sample(inputs: Sequence[TensorSpec], outputs: Sequence[TensorSpec]) -> list[TensorSpec]:
-    """The outputs whose first axis cannot be a dynamic batch, though its size may happen to be the same."""
+    """The outputs whose first axis cannot be the batch, going by the declared shapes.
+
+    Such an output has no row for each sample, even where its length happens to equal the batch size.
+    """
     leading = {spec.shape[0] for spec in inputs if spec.shape}
     others = {dim for spec in inputs for dim in (spec.shape or ())[1:] if dim is not None} - leading
     return [
@@ -79,7 +84,10 @@ def in_order(specs: Sequence[TensorSpec], inputs: object) -> list[Any]:
 
 
 def fitted(spec: TensorSpec, value: Any, role: str = "input") -> Any:
-    """The value as `spec` wants it, converted where the kind of number is the same and it fits."""
+    """Check a value against `spec` and convert it to its element type, or raise `InputError`.
+
+    Integers convert to integers and floats to floats, if they fit. Plain Python ints may also become floats.
+    """
     label = f"{role} {spec.name!r}"
     if spec.kind == "map":
         row = value[0] if isinstance(value, list | np.ndarray) and np.shape(value) == (1,) else value
@@ -134,7 +142,10 @@ def _texts(array: Array, label: str) -> Array:
 
 
 def owned(result: Any, taken: list[Any]) -> Any:
-    """A result that the caller may keep and change: a copy unless it is fresh, and none of `taken`."""
+    """A result that the caller may keep and change.
+
+    An array is copied unless it owns its memory and is not yet in `taken`, the list of arrays handed out.
+    """
     if type(result) is np.ndarray:
         flags = result.flags
         if flags.owndata and flags.carray:

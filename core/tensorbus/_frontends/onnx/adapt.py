@@ -1,4 +1,4 @@
-"""Rewrite the few parts of ONNX that onnx-ir does not read: sparse constants and map types."""
+"""Rewrites the few parts of ONNX that onnx-ir does not read: sparse constants and map types."""
 
 from __future__ import annotations
 

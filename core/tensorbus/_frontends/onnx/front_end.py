@@ -1,4 +1,4 @@
-"""Read ONNX models from files, bytes and objects."""
+"""Reads ONNX models from files, bytes and objects."""
 
 from __future__ import annotations
 
@@ -19,13 +19,15 @@ from tensorbus.errors import ModelError
 
 @dataclass(frozen=True)
 class ParsedOnnx:
-    """A model whose large tensors still lie in `source`."""
+    """A parsed model whose large tensors are still in `source`."""
 
     proto: onnx.ModelProto
     source: ModelSource
 
 
 class OnnxFrontEnd(FrontEnd):
+    """The front end for `.onnx` files."""
+
     name = "onnx"
     description = "an ONNX model"
 
@@ -45,7 +47,7 @@ class OnnxFrontEnd(FrontEnd):
 
 
 def from_proto(proto: onnx.ModelProto, source: ModelSource) -> ModelGraph:
-    """A graph that shares nothing with `proto`. `source` says where external data lies."""
+    """Convert a `ModelProto` to a graph that shares nothing with it. `source` locates external data."""
     cannot_read = f"cannot read {source.label if source.data.size else 'the ModelProto'} as an ONNX model"
     if not proto.graph.output:
         raise ModelError(f"{cannot_read}: expected a graph with outputs, but it has none")
@@ -68,7 +70,7 @@ def from_proto(proto: onnx.ModelProto, source: ModelSource) -> ModelGraph:
 
 
 def from_ir(given: ir.Model | ir.Graph, source: ModelSource) -> ModelGraph:
-    """A copy of an onnx-ir model or graph, over the same arrays."""
+    """Copy an onnx-ir model or graph. The copy shares its arrays."""
     try:
         copy = given.clone()
     except (ValueError, RuntimeError) as error:
@@ -80,7 +82,7 @@ def from_ir(given: ir.Model | ir.Graph, source: ModelSource) -> ModelGraph:
 
 
 def _check_sources(graph: ir.Graph, cannot_read: str) -> None:
-    """onnx-ir makes up a value for each name that nothing defines."""
+    """Raise `ModelError` for a name that nothing defines. onnx-ir makes up a value for such a name."""
 
     def undefined(value: ir.Value) -> bool:
         return value.producer() is None and value.const_value is None and not value.is_graph_input()

@@ -1,4 +1,4 @@
-"""A graph as bytes, for formats that keep one inside their own files."""
+"""Serialises a graph to bytes and back, for formats that keep one inside their own files."""
 
 from __future__ import annotations
 
@@ -23,14 +23,17 @@ _STATES = "tensorbus.states"
 
 @dataclass(frozen=True)
 class _Packed(ModelSource):
-    """All external data lies in `data`, so a packed graph can reach no other file."""
+    """A source whose external data is all in `data`, so that a packed graph can reach no other file."""
 
     def weights_file(self, location: str) -> Array:
         return self.data
 
 
 def pack_graph(graph: ModelGraph) -> tuple[bytes, list[bytes | memoryview]]:
-    """The graph and its state as ONNX, and the pieces of the block that holds its large weights, uncopied."""
+    """Serialise a graph and its state as ONNX, with its large weights as external data.
+
+    Returns the ONNX bytes, and the pieces of the block of weights. The pieces are views, not copies.
+    """
     model = graph.model.clone()
     for index, tie in enumerate(graph.states):
         if tie.initial is not None:
@@ -61,7 +64,7 @@ def pack_graph(graph: ModelGraph) -> tuple[bytes, list[bytes | memoryview]]:
 
 
 def unpack_graph(packed: bytes, weights: Array, source: ModelSource) -> ModelGraph:
-    """The graph that `pack_graph` was given, over the uint8 array `weights`. `source` names it."""
+    """Read what `pack_graph` wrote. `weights` is its block as uint8, and `source` names it in errors."""
     try:
         graph = from_proto(onnx.ModelProto.FromString(packed), _Packed(weights, source.path))
         states = []

@@ -1,4 +1,4 @@
-"""Give each tensor of an ONNX model its contents, checked against its shape."""
+"""Loads the contents of an ONNX model's tensors, inline or external, and checks them against their shapes."""
 
 from __future__ import annotations
 
@@ -39,6 +39,8 @@ def attach_contents(model: ir.Model, source: ModelSource) -> None:
 
 
 class _Contents:
+    """Loads tensors for one model, opening each external file once."""
+
     def __init__(self, source: ModelSource) -> None:
         self._source = source
         self._files: dict[tuple[str, str], Array] = {}

@@ -39,6 +39,8 @@ class WireError(ValueError):
 
 
 class _Field(NamedTuple):
+    """One field of a message, with the offsets of its tag, its payload and its end."""
+
     number: int
     wire_type: int
     start: int
@@ -69,6 +71,7 @@ def without_weights(data: memoryview) -> bytes:
 
 
 def _slim(data: memoryview, start: int, end: int, kind: str, depth: int) -> bytes:
+    """A message of this kind, with the large tensors inside it rewritten as external data."""
     if depth > _DEEPEST:
         raise WireError("its graphs are nested too deeply")
     if kind == "tensor":

@@ -1,4 +1,4 @@
-"""Make the ONNX nodes that stand for one layer."""
+"""`LayerBuilder`, with which a converter makes the ONNX nodes that stand for one layer."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ _RESULT_TYPES = {
 
 
 class Names:
-    """Hands out each name once."""
+    """Hands out unique names, by adding a number to one that is taken."""
 
     def __init__(self) -> None:
         self._uses: dict[str, int] = {}
@@ -54,7 +54,7 @@ class Context:
 
 @dataclass
 class StateVariable:
-    """State: its graph input, what ReadValue gives, and what Assign was given."""
+    """An OpenVINO variable: its graph input, what ReadValue gives, and what Assign was given."""
 
     tie: StateTie
     input: ir.Value
@@ -64,7 +64,7 @@ class StateVariable:
 
 @dataclass
 class GraphScope:
-    """One graph in the making."""
+    """A graph that is being built. `values` holds the ONNX value of each port converted so far."""
 
     context: Context
     nested: bool = False
@@ -90,6 +90,7 @@ class LayerBuilder:
         return self.ops(name, 1, *inputs, **attributes)[0]
 
     def ops(self, name: str, count: int, /, *inputs: Operand, **attributes: Any) -> Sequence[ir.Value]:
+        """Add a node with `count` outputs, and return them."""
         typed = [each.dtype for each in inputs[name == "Where" :] if isinstance(each, ir.Value)]
         values = [None if each is None else self.value(each, typed[0] if typed else None) for each in inputs]
         while values and values[-1] is None:
@@ -111,6 +112,7 @@ class LayerBuilder:
         return ir.Value(name=name, type=None if element is None else ir.TensorType(element))
 
     def value(self, operand: Operand, float_as: ir.DataType | None = None) -> ir.Value:
+        """The operand as a value, which is a new constant unless it is a value already."""
         if isinstance(operand, ir.Value):
             return operand
         if not isinstance(operand, np.ndarray):
@@ -135,12 +137,13 @@ class LayerBuilder:
         return result
 
     def vector(self, x: ir.Value) -> ir.Value:
-        """Integers as ONNX takes axes and shapes: int64, of rank 1."""
+        """Integers in the form that ONNX takes for axes and shapes: int64, of rank 1."""
         if (contents := literal(x)) is not None:
             return self.value(contents.astype(np.int64).reshape(-1))
         return self.cast(x if len(dims(x)) == 1 else self.op("Reshape", x, [-1]), INT64)
 
     def scalar(self, x: ir.Value) -> ir.Value:
+        """A tensor of one element, with rank 0."""
         return self.op("Reshape", x, []) if dims(x) else x
 
     def extent(self, x: ir.Value, axis: int) -> ir.Value:
@@ -148,17 +151,19 @@ class LayerBuilder:
         return self.op("Shape", x, start=axis, end=axis + 1 or None)
 
     def count_to(self, limit: Operand) -> ir.Value:
-        """0, 1, ... up to a scalar or a vector of one."""
+        """The integers from 0 to below `limit`, which is a scalar or a vector of one."""
         return self.op("Range", 0, self.op("Reshape", limit, []), 1)
 
     def join(self, *parts: Operand) -> ir.Value:
+        """Concatenate along the first axis, as for the pieces of a shape."""
         return self.op("Concat", *parts, axis=0)
 
     def filled(self, fill: float, like: ir.Value, shape: Operand) -> ir.Value:
+        """A tensor of `shape` that holds only `fill`, with the element type of `like`."""
         return self.op("Expand", self.value(float(fill), dtype(like)), shape)
 
     def transpose(self, x: ir.Value, order: Sequence[int]) -> ir.Value:
-        """Transpose, in one step with a Transpose just before."""
+        """Transpose `x`. If a Transpose made `x`, the two are merged."""
         before = x.producer()
         if before is not None and before.op_type == "Transpose" and before.inputs[0] is not None:
             earlier = attributes(before).get("perm", ())
@@ -167,7 +172,10 @@ class LayerBuilder:
         return x if list(order) == list(range(len(order))) else self.op("Transpose", x, perm=list(order))
 
     def follower(self, kind: str, after: Layer | None = None) -> tuple[Layer, ir.Value] | None:
-        """A layer's only reader and the constant that is its other input, if it is such a one of `kind`."""
+        """The only reader of a layer's output and its constant operand, if it is a `kind` that has one.
+
+        The layer is `after`, or else the last one absorbed.
+        """
         port = (after or self.layers[-1]).outputs[0]
         if len(port.readers) != 1:
             return None
@@ -205,7 +213,7 @@ class LayerBuilder:
         then: Callable[[LayerBuilder], ir.Value],
         otherwise: Callable[[LayerBuilder], ir.Value],
     ) -> ir.Value:
-        """One of two results, which may differ in shape."""
+        """An If between two results, which may differ in shape. Each function builds one branch."""
         first, second = self.inner(), self.inner()
         chosen = then(first)
         branches = {

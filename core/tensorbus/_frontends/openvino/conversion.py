@@ -1,4 +1,4 @@
-"""Turn the layers of an IR into a graph of ONNX's operators."""
+"""Converts the layers of an OpenVINO IR to a graph of ONNX's operators."""
 
 from __future__ import annotations
 
@@ -32,6 +32,7 @@ _PRINCIPAL = {
 
 
 def convert(net: Net, weights: Array, weights_label: str) -> tuple[ir.Model, tuple[StateTie, ...]]:
+    """The ONNX model for an IR, and the state that its variables become."""
     _check_operators(net)
     context = Context(weights, weights_label, _convert_layers)
     scope = GraphScope(context)
@@ -62,6 +63,7 @@ def convert(net: Net, weights: Array, weights_label: str) -> tuple[ir.Model, tup
 
 
 def _check_operators(net: Net) -> None:
+    """Raise one `ModelError` that names every type of layer without a converter."""
     lacking: dict[str, str] = {}
     for layer in net.all_layers():
         ports = {"parameter": (0, 1), "result": (1, 0)}.get(layer.kind)
@@ -88,7 +90,10 @@ def _output_name(result: Layer) -> str:
 
 
 def _at_border(element: ir.DataType | None, net: Net) -> ir.DataType | None:
-    """In version 10, half precision was a way to store a model, whose inputs and outputs stayed float32."""
+    """The element type of an input or output that the file declares as `element`.
+
+    In version 10, half precision was a way to store a model, whose inputs and outputs stayed float32.
+    """
     return ir.DataType.FLOAT if element == ir.DataType.FLOAT16 and net.version == "10" else element
 
 
@@ -118,7 +123,9 @@ def _give(
 
 
 def _turn(layer: Layer) -> int:
-    """Constants come first, so that a layer can see those of the layers that it absorbs.
+    """The sort key that decides when a layer is converted.
+
+    Constants come first, so that a layer can see those of the layers that it absorbs.
 
     Scales and zero points are widened before the weights that they belong to. Assign needs its ReadValue.
     """

@@ -1,4 +1,4 @@
-"""The XML of an IR, as layers in an order in which they can run. Faults raise `ValueError`."""
+"""Parses the XML of an IR into layers, in an order in which they can run. Faults raise `ValueError`."""
 
 from __future__ import annotations
 
@@ -32,6 +32,8 @@ class Port:
 
 @dataclass(eq=False)
 class Layer:
+    """One `<layer>`. `data` holds its attributes as text, which the methods parse."""
+
     id: int
     name: str
     type: str
@@ -89,7 +91,11 @@ class Layer:
 
 @dataclass
 class Net:
-    """`layers` is by id and in the file's order, which is that of the inputs and outputs."""
+    """The main graph of an IR, or a layer's body.
+
+    `layers` is by id and in the file's order, which is that of the inputs and outputs. `order` is one in
+    which the layers can run.
+    """
 
     name: str
     layers: dict[int, Layer]
@@ -107,11 +113,13 @@ class Net:
 
 
 def looks_like_ir(head: bytes) -> bool:
+    """Whether the start of a file is XML with a `<net>`, or with entities, which `parse` refuses by name."""
     text = head.decode(_wide_encoding(head) or "utf-8-sig", "replace").lstrip()
     return text.startswith("<") and re.search(r"<net[\s>]|<!ENTITY", text) is not None
 
 
 def parse(data: bytes) -> Net:
+    """The main graph in the bytes of an `.xml` file."""
     encoding = _wide_encoding(data)
     # Editors change a file's encoding and leave its declaration, which a parser ignores in a `str`.
     text = data.decode(encoding) if encoding else data
@@ -141,7 +149,10 @@ class _RootReached(Exception):
 
 
 def _refuse_doctype(text: str | bytes) -> None:
-    """Entities can only be declared in a DTD, and that only before the root element."""
+    """Raise `ValueError` if the XML has a DTD.
+
+    Entities can only be declared in a DTD, and that only before the root element, so parsing stops there.
+    """
 
     def on_doctype(*_: object) -> None:
         raise ValueError("its XML has a DTD, which no IR needs and whose entities could expand without bound")
@@ -180,7 +191,7 @@ def split_names(text: str | None) -> tuple[str, ...]:
 
 
 def _dimension(text: str | None) -> int | None:
-    """None for `?`, `-1` and a range."""
+    """Parse one dimension. A dynamic one, written `?`, `-1` or as a range, gives None."""
     text = (text or "").strip()
     if text in ("?", "-1") or ".." in text:
         return None
@@ -222,6 +233,7 @@ def _layer(element: Element) -> Layer:
 
 
 def _connect(root: Element, layers: dict[int, Layer], ports: dict[tuple[int, int], Port]) -> None:
+    """Fill in the layers' inputs and the ports' readers from the edges."""
     sources: dict[tuple[int, int], Port] = {}
     for edge in _children(root, "edges", "edge"):
         start = integer_attribute(edge, "from-layer"), integer_attribute(edge, "from-port")
@@ -242,7 +254,7 @@ def _connect(root: Element, layers: dict[int, Layer], ports: dict[tuple[int, int
 
 
 def _sorted(layers: list[Layer]) -> list[Layer]:
-    """Depth first from each layer in turn, so that a file which is in order stays so."""
+    """The layers in topological order, found depth first so that a file which is in order stays so."""
     done: dict[Layer, None] = {}
     for first in layers:
         path = {first: iter(first.inputs)}

@@ -1,4 +1,4 @@
-"""OpenVINO's element types, and constants over the bytes of a `.bin`."""
+"""OpenVINO's element types, and the reading of constants from a `.bin` file."""
 
 from __future__ import annotations
 
@@ -52,12 +52,12 @@ def element_type(name: str) -> ir.DataType:
 
 
 def computed_as(dtype: ir.DataType) -> ir.DataType:
-    """Half precision is how an IR stores numbers. Like OpenVINO on a CPU, we compute in float32."""
+    """The type to compute in, which is float32 for half precision, as in OpenVINO on a CPU."""
     return _T.FLOAT if dtype in (_T.FLOAT16, _T.BFLOAT16) else dtype
 
 
 def stored_tensor(layer: Layer, weights: Array, file: str) -> ir.TensorProtocol:
-    """The contents of a Const layer, none of which is touched."""
+    """The tensor of a Const layer, as a view of `weights`. Its bytes are not read yet."""
     dims = layer.shape("shape")
     if dims is None or None in dims:
         raise ValueError(f"expected a static shape, but got {layer.text('shape')!r}")
@@ -88,6 +88,6 @@ def stored_tensor(layer: Layer, weights: Array, file: str) -> ir.TensorProtocol:
 
 
 def _fields(stream: Array, bits: int, count: int) -> Array:
-    """Numbers of so many bits that follow each other across the bytes, low bits first."""
+    """Unpack `count` numbers of `bits` bits each from a stream of bytes, low bits first."""
     digits = np.unpackbits(stream, count=count * bits, bitorder="little").reshape(count, bits)
     return np.packbits(digits, axis=1, bitorder="little")

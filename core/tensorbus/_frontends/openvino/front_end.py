@@ -1,4 +1,4 @@
-"""Read OpenVINO's `.xml` and `.bin` pairs, without OpenVINO."""
+"""Reads OpenVINO's `.xml` and `.bin` pairs, without OpenVINO."""
 
 from __future__ import annotations
 
@@ -14,6 +14,8 @@ from tensorbus.errors import ModelError
 
 @dataclass(frozen=True)
 class ParsedIr:
+    """The layers of an IR, and the bytes of its `.bin` file."""
+
     net: document.Net
     weights: Array
     weights_label: str
@@ -21,6 +23,8 @@ class ParsedIr:
 
 
 class OpenVinoFrontEnd(FrontEnd):
+    """The front end for OpenVINO's IR, versions 10 and 11."""
+
     name = "openvino"
     description = "the .xml of an OpenVINO IR"
 

@@ -1,4 +1,4 @@
-"""What is known of a value while an IR is being converted."""
+"""Queries on a value while an IR is being converted: its type, its shape and its constant contents."""
 
 from __future__ import annotations
 
@@ -32,18 +32,19 @@ def dims(value: ir.Value) -> Dims:
 
 
 def set_dims(value: ir.Value, shape: Dims) -> None:
+    """Record the shape that the file gives, unless the value has one already."""
     value.meta.setdefault(_DIMS, shape)
 
 
 def rank(value: ir.Value) -> int:
-    """The rank of a value that cannot be a scalar."""
+    """The rank of a value. A scalar raises `ValueError`, since a file writes a dynamic rank the same way."""
     if not dims(value):
         raise ValueError(f"the rank of {value.name!r} must be known, but the file leaves it dynamic")
     return len(dims(value))
 
 
 def size(value: ir.Value, axis: int) -> int:
-    """A dimension that ONNX needs as an attribute, so that the file's word must be taken for it."""
+    """A dimension as the file gives it, for one that ONNX needs as an attribute. It must be static."""
     found = dims(value)[axis] if -rank(value) <= axis < rank(value) else None
     if found is None:
         raise ValueError(f"dimension {axis} of {value.name!r} must be known, but the file leaves it dynamic")
@@ -51,14 +52,14 @@ def size(value: ir.Value, axis: int) -> int:
 
 
 def bounded(count: int, what: str, most: int = 1 << 20) -> int:
-    """A number from the file, before a list or a table of that length is made."""
+    """Check a count from the file, before a list or a table of that length is made, and return it."""
     if not 0 <= count <= most:
         raise ValueError(f"its {what} must be from 0 to {most:,}, but is {count:,}")
     return count
 
 
 def stored(value: ir.Value) -> ir.Value | None:
-    """The constant that a value is, perhaps after widening it."""
+    """The constant that a value is, or that it was cast from, or else None."""
     while (node := value.producer()) is not None and node.op_type == "Cast" and node.inputs[0] is not None:
         value = node.inputs[0]
     return value if value.const_value is not None else None
@@ -107,7 +108,7 @@ def evaluate(value: ir.Value, *, trust_ports: bool) -> Array | None:
 
 
 def fixed(value: ir.Value) -> Array:
-    """An input that ONNX takes as an attribute."""
+    """The contents of an input that ONNX takes as an attribute. It must follow from constants and shapes."""
     found = evaluate(value, trust_ports=True)
     if found is None:
         raise ValueError(f"its input {value.name!r} must be a constant")

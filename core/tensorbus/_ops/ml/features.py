@@ -1,4 +1,4 @@
-"""The steps of a pipeline before and after its model: scaling, encoding and choosing features."""
+"""The operators of a pipeline before and after its model: scaling, encoding and choosing features."""
 
 from __future__ import annotations
 
@@ -163,7 +163,7 @@ def _label_encoder(**given: Any) -> Callable[[Array], Array]:
 
 
 def _two_way_upgrade(builder: Builder, node: ir.Node, opset: int) -> ir.Value | None:
-    """CategoryMapper and the first LabelEncoder map strings to numbers or back, by the input's type."""
+    """Rewrite CategoryMapper and the first LabelEncoder, whose direction follows from the input's type."""
     if node.op_type == "LabelEncoder" and opset > 1:
         return None
     x, given = first_input(node), attributes(node)

@@ -25,7 +25,10 @@ _BLOCK = 1 << 20  # the most leaf weights to hold at a time
 
 @dataclass(frozen=True)
 class Forest:
-    """The first arrays have an entry for each branching node. A link is such a node, or `~leaf`.
+    """A tree ensemble as flat arrays.
+
+    The arrays up to `if_false` have an entry for each branching node. A link, as in `if_true` and `roots`, is
+    the index of such a node, or `~leaf`.
 
     `weights` has a row for each leaf and a column for each target. For MIN and MAX it holds NaN
     where a leaf says nothing of a target.
@@ -43,6 +46,7 @@ class Forest:
     members: dict[int, Array] = field(default_factory=dict)
 
     def scores(self, rows: Array) -> Array:
+        """The aggregated leaf weights [rows, targets] for rows of features."""
         if self.features.size and not 0 <= self.features.min() <= self.features.max() < rows.shape[1]:
             raise ValueError(
                 f"the trees read {self.features.max() + 1} features, but there are {rows.shape[1]}"

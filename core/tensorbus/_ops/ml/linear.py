@@ -1,4 +1,4 @@
-"""Linear models."""
+"""LinearRegressor and LinearClassifier."""
 
 from __future__ import annotations
 
@@ -23,6 +23,7 @@ from tensorbus._ops.shapes import same_dim
 def affine(
     coefficients: Sequence[float], intercepts: Sequence[float], columns: int
 ) -> Callable[[Array], Any]:
+    """The function `x @ coefficients.T + intercepts`, for coefficients that are listed flat."""
     weights, bias = np.array(coefficients).reshape(columns, -1).T, np.array(intercepts or 0.0)
     return lambda x: feature_rows(x) @ weights + bias
 

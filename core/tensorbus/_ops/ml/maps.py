@@ -62,7 +62,7 @@ def _vectorizer(
 
 
 def _state_type(builder: Builder, node: ir.Node, opset: int) -> ir.Value:
-    """A dict has no element type for the kernel to read, so the node gets it as an attribute."""
+    """Add the map's element type as an attribute, since the kernel cannot read it from a dict."""
     row = first_input(node)
     dtype = to_code(info(row).dtype or FLOAT32)
     return builder.op("ai.onnx.ml.DictVectorizer", row, **attributes(node), dtype=dtype)

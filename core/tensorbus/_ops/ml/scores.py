@@ -1,4 +1,4 @@
-"""What classifiers and regressors share: rows of features in, scores and labels out."""
+"""Helpers that classifiers and regressors share, for their features, scores and labels."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ def _softmax(scores: Array) -> Any:
 
 
 def _softmax_zero(scores: Array) -> Any:
-    """Scores of zero stay zero."""
+    """Softmax in which scores of zero stay zero."""
     return _softmax(np.where(np.abs(scores) > 1e-7, scores, -np.inf))
 
 
@@ -40,6 +40,7 @@ TRANSFORMS: dict[str, Callable[[Array], Any]] = {  # in the order of TreeEnsembl
 
 
 def finish(scores: Array, post_transform: str) -> Array:
+    """Apply a `post_transform` to the scores, and round them to float32."""
     return np.asarray(TRANSFORMS[post_transform](scores), FLOAT32)
 
 
@@ -75,5 +76,5 @@ def classifier_infos(
 
 
 def both_classes(margin: Array) -> Array:
-    """A column of scores for the second of two classes, with its opposite for the first."""
+    """The scores of both classes of a binary classifier, from the margin of the second."""
     return np.hstack([-margin, margin])

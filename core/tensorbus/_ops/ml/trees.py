@@ -1,4 +1,4 @@
-"""The three operators for ensembles of trees, each with its own way to write a `Forest`."""
+"""The three tree ensemble operators. Each builds a `Forest` from its own form of attributes."""
 
 from __future__ import annotations
 
@@ -34,7 +34,7 @@ def _missing_is_true(given: Mapping[str, Any]) -> Array:
 
 
 def _forest_by_ids(given: Mapping[str, Any], prefix: str, columns: int) -> Forest:
-    """The older operators name each node, leaves too, by its tree's id and its own."""
+    """The forest of the older operators, which name each node and leaf by its tree's id and its own."""
     trees, modes = given["nodes_treeids"], given["nodes_modes"]
     is_leaf = np.array([mode == "LEAF" for mode in modes], BOOL)
     branches = np.flatnonzero(~is_leaf)

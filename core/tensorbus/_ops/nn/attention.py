@@ -18,7 +18,7 @@ from tensorbus._ops.shapes import int_array
 
 
 class Attended(NamedTuple):
-    """The result [batch, heads, queries, size], and the scores after each step on the way to it."""
+    """The output of attention, [batch, heads, queries, size], and its scores after each step."""
 
     output: ir.Value
     products: ir.Value
@@ -43,13 +43,17 @@ def split_heads(graph: Lowering, x: ir.Value, heads: int | None) -> ir.Value:
 
 
 def merge_heads(graph: Lowering, x: ir.Value) -> ir.Value:
+    """[batch, heads, time, size] as [batch, time, heads * size]."""
     batch, heads, time, size = (graph.dim(x, axis) for axis in range(4))
     by_time = graph.op("Transpose", x, perm=(0, 2, 1, 3))
     return graph.reshape(by_time, batch, time, graph.size("Mul", heads, size))
 
 
 def visible(graph: Lowering, positions: ir.Value, keys: Size, left: int, right: int) -> list[ir.Value]:
-    """Masks that show a query the keys within reach of its position [..., queries, 1]. -1 is no limit."""
+    """Masks for the keys from `left` before to `right` after each query's position [..., queries, 1].
+
+    -1 stands for no limit on that side.
+    """
     distance = graph.op("Sub", graph.count(keys), positions)
     limits = [("GreaterOrEqual", -left)] * (left >= 0) + [("LessOrEqual", right)] * (right >= 0)
     return [graph.op(comparison, distance, int_array(limit)) for comparison, limit in limits]
@@ -70,6 +74,7 @@ def mask_bias(graph: Lowering, masks: Sequence[ir.Value], hidden: float, like: i
 
 
 def total_bias(graph: Lowering, *terms: ir.Value | None) -> ir.Value | None:
+    """The sum of the terms that are present, or None if none is."""
     present = [term for term in terms if term is not None]
     return graph.plus(*present) if present else None
 
@@ -179,7 +184,7 @@ def _lower_attention(builder: Builder, node: ir.Node, opset: int) -> Sequence[ir
 
 
 def rotate(graph: Lowering, x: ir.Value, cos: ir.Value, sin: ir.Value, interleaved: bool) -> ir.Value:
-    """Turn pairs of features of a rank-4 `x`. Those beyond twice the width of `cos` pass through."""
+    """Rotate pairs of features of a rank-4 `x`. Those beyond twice the width of `cos` pass through."""
     half, size = graph.dim(cos, -1), graph.dim(x, 3)
     width = graph.size("Mul", half, 2)
     if isinstance(width, int) and isinstance(size, int) and width > size:

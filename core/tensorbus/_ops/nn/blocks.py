@@ -1,4 +1,4 @@
-"""Moving blocks of pixels between the channels and the image."""
+"""DepthToSpace, SpaceToDepth and Col2Im, which move blocks of pixels between the channels and the image."""
 
 from __future__ import annotations
 

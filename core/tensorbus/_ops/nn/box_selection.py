@@ -1,4 +1,4 @@
-"""OpenVINO's layers that choose among boxes, where ONNX's NonMaxSuppression cannot say the same."""
+"""OpenVINO's MulticlassNms, MatrixNms and Proposal, which ONNX's NonMaxSuppression cannot express."""
 
 from __future__ import annotations
 
@@ -27,11 +27,13 @@ def _overlaps(box: Array, others: Array, extra: float, *, must_touch: bool = Tru
 
 
 def _best_first(scores: Array, eligible: Array, most: int) -> Array:
+    """The indices of the `most` best eligible scores, in falling order. A negative `most` keeps all."""
     order = np.flatnonzero(eligible)
     return order[np.argsort(-scores[order], kind="stable")][: None if most < 0 else most]
 
 
 def _suppress(boxes: Array, scores: Array, given: dict[str, Any]) -> tuple[Array, Array]:
+    """Greedy NMS of one class, with a threshold that `nms_eta` may lower after each box."""
     order = _best_first(scores, scores >= given["score_threshold"], given["nms_top_k"])
     threshold, worst, kept = FLOAT32.type(given["iou_threshold"]), np.full(len(order), -1, FLOAT32), []
     while order.size:
@@ -45,7 +47,7 @@ def _suppress(boxes: Array, scores: Array, given: dict[str, Any]) -> tuple[Array
 
 
 def _decay(boxes: Array, scores: Array, given: dict[str, Any]) -> tuple[Array, Array]:
-    """Each box loses score by its overlap with better ones, unless those are overlapped themselves."""
+    """Matrix NMS of one class: a box loses score for overlapping better ones that are not overlapped."""
     order = _best_first(scores, scores > given["score_threshold"], given["nms_top_k"])
     ranked, factors, worst = boxes[order], np.ones(len(order), FLOAT32), np.zeros(len(order), FLOAT32)
     for rank in range(1, len(order)):
@@ -93,7 +95,10 @@ def _images(boxes: Array, scores: Array, counts: Array | None) -> Iterator[tuple
 def _select(
     choose: Choose, boxes: Array, scores: Array, counts: Array | None = None, **given: Any
 ) -> tuple[Array, ...]:
-    """Rows of class, score and corners; each row's box; and the number of rows for each image."""
+    """Apply `choose` to each class of each image.
+
+    Returns rows of class, score and corners, the index of each row's box, and each image's number of rows.
+    """
     tables = [np.empty((0, 8))]  # with the box's number and the image's
     for image, (own_boxes, own_scores, numbers) in enumerate(_images(boxes, scores, counts)):
         parts = [tables[0]]

@@ -1,4 +1,4 @@
-"""What the families of neural-network operators share."""
+"""Checks and helpers that the neural-network operators share."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ def shared_type(first: TensorInfo, *others: TensorInfo | None, types: Types = FL
 
 
 def check_shape(x: TensorInfo | None, shape: Sequence[Dim], what: str) -> None:
-    """Check an input that may have been left out."""
+    """Raise `ValueError` unless the input can have this shape. One that was left out passes."""
     if x is not None:
         same_shape(x.shape, tuple(shape), f"the given and the needed shape of {what}")
 

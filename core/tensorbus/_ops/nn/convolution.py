@@ -28,6 +28,7 @@ def convolution_shape(
     *,
     transposed: bool = False,
 ) -> Shape | None:
+    """Check the shapes of a convolution's inputs, and return its output's, or None if no rank is known."""
     stated = attributes.get("kernel_shape")
     rank = x.rank if x.rank is not None else len(stated) + 2 if stated else w.rank
     if rank is None:
@@ -48,7 +49,10 @@ def convolution_shape(
 def spelt_out(
     given: dict[str, Any], shape: Shape | None, weights: Shape | None, *, transposed: bool = False
 ) -> dict[str, Any]:
-    """Attributes with their window made explicit. `weights` is None for pooling, and empty if unknown."""
+    """The attributes with explicit pads, strides and dilations, as far as the shapes tell them.
+
+    `weights` is None for pooling, and empty if the shape of the weights is unknown.
+    """
     try:
         kernel = given.get("kernel_shape") or (weights or ())[2:]
         shape = shape or unknown_shape(len(kernel) + 2) or ()
@@ -61,7 +65,7 @@ def spelt_out(
 
 
 def explicit_window(weights_at: int | None, *, transposed: bool = False) -> Upgrade:
-    """The upgrade that spells out a window. Pooling has no weights."""
+    """An upgrade that applies `spelt_out`. `weights_at` is the index of the weights, or None for pooling."""
 
     def upgrade(builder: Builder, node: ir.Node, opset: int) -> Sequence[ir.Value] | None:
         given = {"auto_pad": "NOTSET"} | attributes(node)

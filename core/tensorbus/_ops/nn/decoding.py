@@ -1,4 +1,4 @@
-"""The steps of attention over a cache, for devices that take fused operators. No file holds these.
+"""Fused operators for attention over a key-value cache. Only lowerings make them, for devices that ask.
 
 Queries, keys and values are [batch, heads, time, size].
 """
@@ -26,7 +26,7 @@ def _infer_rotate(
 
 
 def _rotate(x: Array, cos: Array, sin: Array, starts: Array, *, interleaved: int) -> Array:
-    """Rotary positions, which count from each sequence's start."""
+    """Apply rotary position embeddings, with positions that count from each sequence's start."""
     rows = starts[:, None] + np.arange(x.shape[2])
     cos, sin, half = cos[rows][:, None], sin[rows][:, None], cos.shape[1]
     first, second = np.s_[: 2 * half : 2, 1 : 2 * half : 2] if interleaved else np.s_[:half, half : 2 * half]

@@ -1,4 +1,4 @@
-"""What detectors do with boxes."""
+"""NonMaxSuppression and RoiAlign."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ def _infer_suppression(
 
 
 def _corners(boxes: Array, centred: int) -> Array:
-    """The rows hold each box's two low and two high coordinates, and its area."""
+    """An array [5, boxes] of each box's two low and two high coordinates, and its area."""
     first, second = boxes.T[:2], boxes.T[2:]
     if centred:
         low, high = first - second / 2, first + second / 2

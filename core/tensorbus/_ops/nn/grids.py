@@ -1,4 +1,4 @@
-"""Sampling an image at arbitrary points."""
+"""GridSample and AffineGrid, which sample an image at arbitrary points."""
 
 from __future__ import annotations
 

@@ -44,7 +44,7 @@ def _by_column(parameter: Array) -> Array:
 
 
 def _check_lines(matrix: Shape | None, inner: int, *parameters: TensorInfo | None) -> None:
-    """A parameter serves a whole matrix, or each of its rows (`inner` is -1) or columns (-2)."""
+    """Check scales or zero points: one for the matrix, for each row (`inner` is -1) or each column (-2)."""
     for parameter in parameters:
         if parameter is None or parameter.shape is None or matrix is None or product(parameter.shape) == 1:
             continue

@@ -27,7 +27,7 @@ _ARITHMETIC = {
 
 
 def settings(node: ir.Node, fixed: dict[str, Any] | None = None, /, **defaults: Any) -> dict[str, Any]:
-    """The attributes named in `defaults`. Any other must have its value in `fixed`, or is refused.
+    """A node's attributes, for the names in `defaults`. Any other must have its value in `fixed`, or raises.
 
     A default of `...` marks an attribute that must be given.
     """
@@ -43,7 +43,7 @@ def settings(node: ir.Node, fixed: dict[str, Any] | None = None, /, **defaults: 
 
 
 def refuse(**inputs: ir.Value | None) -> None:
-    """Name the first of these optional inputs that is present."""
+    """Raise `ValueError` if one of these unsupported optional inputs is present."""
     for name, value in inputs.items():
         if value is not None:
             raise ValueError(f"the input {name} is not supported")
@@ -57,13 +57,14 @@ def _known_type(x: ir.Value) -> DType:
 
 
 class Lowering:
-    """A builder, with the idioms that lowerings share."""
+    """A wrapper of a `Builder`, with methods for the steps that many lowerings need."""
 
     def __init__(self, builder: Builder) -> None:
         self.op = builder.op
         self.ops = builder.ops
 
     def dim(self, x: ir.Value, axis: int) -> Size:
+        """One dimension of `x`: an int if it is static, and otherwise a value that a run computes."""
         shape = info(x).shape
         if shape is not None and not -len(shape) <= axis < len(shape):
             raise ValueError(f"an input of rank {len(shape)} has too few dimensions")
@@ -78,6 +79,7 @@ class Lowering:
         return self.op(operator, self.vector(a), self.vector(b))
 
     def vector(self, *sizes: Size) -> ir.Value | Array:
+        """The sizes as one int64 vector, which is a constant if all are static."""
         known = [size for size in sizes if isinstance(size, int)]
         if len(known) == len(sizes):
             return int_array(known)
@@ -103,7 +105,7 @@ class Lowering:
         return self.op("Pad", x, self.vector(0, missing), self.scalar(fill, x), int_array([axis]))
 
     def count(self, size: Size) -> ir.Value:
-        """0, 1, ... up to `size`."""
+        """The integers from 0 to below `size`."""
         limit = int_array(size) if isinstance(size, int) else self.op("Squeeze", size)
         return self.op("Range", int_array(0), limit, int_array(1))
 
@@ -123,6 +125,7 @@ class Lowering:
         return np.array(number).astype(dtype)
 
     def scaled(self, x: ir.Value, factor: float) -> ir.Value:
+        """`x * factor`. Integers are multiplied in float64 if the factor is not whole."""
         if factor == 1:
             return x
         if info(x).dtype not in FLOATS and factor != int(factor):
@@ -143,6 +146,7 @@ class Lowering:
         return x if rank < 2 else self.op("Transpose", x, perm=(*range(rank - 2), rank - 1, rank - 2))
 
     def inverse_root(self, size: Size, like: ir.Value) -> ir.Value | Array:
+        """`1 / sqrt(size)`, in the element type of `like`."""
         if isinstance(size, int):
             return self.scalar(max(size, 1) ** -0.5, like)
         return self.cast_like(self.op("Reciprocal", self.op("Sqrt", self.cast(size, FLOAT32))), like)

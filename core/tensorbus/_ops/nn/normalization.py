@@ -35,7 +35,7 @@ def _moments(x: Array, axes: tuple[int, ...]) -> tuple[Array, Array, Array]:
 
 
 def _channels(x: TensorInfo, *parameters: TensorInfo, least_rank: int = 2) -> Dim:
-    """The input's channels, of which each parameter must have one value for each."""
+    """The input's number of channels. Each parameter is checked to have one value for each."""
     channels: Dim = Symbol()
     if x.shape is not None:
         check_min_rank(x.shape, least_rank)
@@ -91,7 +91,7 @@ def _batch(
 
 
 def _upgrade_batch(builder: Builder, node: ir.Node, opset: int) -> Sequence[ir.Value | None] | None:
-    """Before opset 14 the number of outputs told of training, and before 9 `spatial` could be off."""
+    """Rewrite old forms: before opset 14 extra outputs meant training, and before 9 `spatial` could be 0."""
     given = attributes(node)
     if opset >= 14 or (len(node.outputs) == 1 and "spatial" not in given):
         return None
@@ -113,6 +113,7 @@ def _upgrade_batch(builder: Builder, node: ir.Node, opset: int) -> Sequence[ir.V
 
 
 def _layer_statistics(x: TensorInfo, axis: int, *parameters: TensorInfo | None) -> Shape | None:
+    """Check the scale and the bias, and return the shape of the mean over the axes from `axis` on."""
     for parameter in parameters:
         if parameter is not None:
             check_broadcasts_to(parameter.shape, x.shape, "the scale or bias")
@@ -194,7 +195,7 @@ def _group(
 
 
 def _upgrade_group(builder: Builder, node: ir.Node, opset: int) -> ir.Value | None:
-    """Before opset 21 there was one scale and one bias for each group, not for each channel."""
+    """Repeat the scale and the bias for each channel. Before opset 21 there was one for each group."""
     if opset >= 21:
         return None
     (x, *parameters), given = inputs_of(node, 3), attributes(node)
@@ -247,7 +248,7 @@ def _mean_variance(x: Array, *, axes: Sequence[int] = (0, 2, 3), epsilon: float 
 
 
 def _upgrade_mean_variance(builder: Builder, node: ir.Node, opset: int) -> ir.Value | None:
-    """Before opset 9, MeanVarianceNormalization had two switches in place of `axes`."""
+    """Rewrite the two switches that MeanVarianceNormalization had in place of `axes` before opset 9."""
     if opset >= 9:
         return None
     given = settings(node, across_channels=0, normalize_variance=1)

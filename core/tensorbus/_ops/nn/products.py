@@ -16,6 +16,7 @@ from tensorbus._ops.shapes import broadcast, check_broadcasts_to, check_rank, sa
 
 
 def matmul_shape(a: Shape | None, b: Shape | None) -> Shape | None:
+    """The shape of `a @ b` by NumPy's rules, or None if a rank is unknown."""
     if a is None or b is None:
         return None
     if not a or not b:
@@ -72,7 +73,7 @@ def _gemm(
 
 
 def _upgrade_gemm(builder: Builder, node: ir.Node, opset: int) -> ir.Value | None:
-    """From opset 29 A may have any rank. The canonical Gemm keeps to matrices."""
+    """Lower a Gemm whose A is no matrix, as opset 29 allows, to MatMul. The canonical A is a matrix."""
     (a, b, c), given = inputs_of(node, 3), attributes(node)
     if opset < 29 or info(a).rank == 2:
         return None

@@ -1,4 +1,4 @@
-"""Between real numbers and their quantised forms."""
+"""QuantizeLinear, DequantizeLinear and DynamicQuantizeLinear."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ _QUANTIZED = Types(
 def _check_parameters(
     x: TensorInfo, scale: TensorInfo, zero_point: TensorInfo | None, axis: int, block_size: int
 ) -> None:
-    """A scale serves the whole tensor, each slice along `axis`, or each block along it."""
+    """Check a scale and a zero point: one for the tensor, for each slice along `axis`, or for each block."""
     if block_size < 0:
         raise ValueError(f"block_size cannot be {block_size}")
     if scale.shape is None:

@@ -35,7 +35,7 @@ _ACTIVATIONS: dict[str, tuple[Callable[..., Any], tuple[float, ...]]] = {
 
 @dataclass(frozen=True)
 class _Direction:
-    """What a cell needs in one direction. `recurrence` is R transposed."""
+    """The weights and activations of a cell in one direction. `recurrence` is R transposed."""
 
     recurrence: Array
     recurrence_bias: Array
@@ -81,7 +81,7 @@ def _lstm_step(cell: _Direction, x: Array, hidden: Array, memory: Array) -> tupl
 
 @dataclass(frozen=True)
 class _Recurrent:
-    """An operator of this family. Its inputs end with one initial value for each state, then peepholes."""
+    """The shape rule and kernel of RNN, GRU or LSTM. The last inputs are initial states, then peepholes."""
 
     step: Callable[..., tuple[Array, ...]]
     gates: int

@@ -78,6 +78,7 @@ def choice(attributes: Mapping[str, Any], name: str) -> str:
 
 
 def resized_axes(attributes: Mapping[str, Any], rank: int) -> list[int]:
+    """Check Resize's string attributes and axes, and return the axes as non-negative numbers."""
     for name in _CHOICES:
         choice(attributes, name)
     axes = attributes.get("axes") or range(rank)

@@ -1,4 +1,4 @@
-"""Resize, and Upsample before it."""
+"""Resize, and its predecessor Upsample."""
 
 from __future__ import annotations
 
@@ -110,7 +110,7 @@ def _lower_upsample(builder: Builder, node: ir.Node, opset: int) -> ir.Value:
 
 
 def _upgrade_first_form(builder: Builder, node: ir.Node) -> ir.Value:
-    """In opset 10 `nearest` rounds down along the axes that grow, and up along those that shrink."""
+    """Rewrite opset 10's Resize, whose `nearest` rounds down on growing axes and up on shrinking ones."""
     x, scales = inputs_of(node, 2)
     mode, known = attributes(node).get("mode", "nearest"), info(scales).value
     if mode != "nearest" or (known is not None and (known >= 1).all()):
@@ -123,7 +123,7 @@ def _upgrade_first_form(builder: Builder, node: ir.Node) -> ir.Value:
 
 
 def _upgrade(builder: Builder, node: ir.Node, opset: int) -> ir.Value | None:
-    """Leave out what plays no part, which opset 11 could only give as an empty tensor."""
+    """Drop the inputs that play no part, which opset 11 could only give as empty tensors."""
     if opset < 11:
         return _upgrade_first_form(builder, node)
     (x, *controls), given = inputs_of(node, 4), attributes(node)

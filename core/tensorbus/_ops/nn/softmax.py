@@ -1,4 +1,4 @@
-"""Softmax and its kin."""
+"""Softmax, LogSoftmax and Hardmax."""
 
 from __future__ import annotations
 
@@ -47,7 +47,7 @@ def _hardmax(x: Array, *, axis: int = -1) -> Array:
 
 
 def on_trailing_axes(builder: Builder, operator: str, x: ir.Value, axis: int) -> ir.Value:
-    """The meaning before opset 13, when `axis` and all later axes were taken together."""
+    """Apply the operator over `axis` and all later axes together, as it was defined before opset 13."""
     shape = info(x).shape
     if axis == -1 or (shape is not None and all(dim == 1 for dim in shape[axis:][1:])):
         return builder.op(operator, x, axis=axis)

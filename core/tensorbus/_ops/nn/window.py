@@ -1,4 +1,4 @@
-"""The geometry of a convolution or a pooling: where its window goes."""
+"""The geometry of the sliding window of a convolution or a pooling."""
 
 from __future__ import annotations
 
@@ -123,6 +123,7 @@ def _split(total: int, auto_pad: str) -> tuple[int, int]:
 def _slide(
     size: Dim, extent: int, stride: int, begin: int, end: int, auto_pad: str, ceil_mode: bool, pooling: bool
 ) -> tuple[Dim, Dim, Dim]:
+    """The padding before and after, and the output's size, along one axis."""
     if auto_pad in _SAME:
         output = (size + (stride - 1)) // stride
         if stride == 1 or extent == 1:
@@ -149,6 +150,7 @@ def _slide(
 def _spread(
     size: Dim, extent: int, stride: int, begin: int, end: int, auto_pad: str, extra: int, wanted: int | None
 ) -> tuple[Dim, Dim, Dim]:
+    """The padding before and after, and the output's size, along one axis of a transposed window."""
     if wanted is not None:
         if isinstance(size, Symbol):
             return Symbol(), Symbol(), wanted
@@ -182,7 +184,7 @@ def explicit_attributes(attributes: Mapping[str, Any], window: Window, *, transp
 
 
 def padded(x: Array, window: Window, fill: Any = 0) -> Array:
-    """The input, grown until every window lies inside it."""
+    """The input, padded with `fill` until every window lies inside it."""
     overhang = window.overhang
     if not any(window.begin) and not any(overhang):
         return x

@@ -1,4 +1,4 @@
-"""How operators are written in simpler ones, for a device that refuses them whole.
+"""Recipes, which decompose an operator into simpler ones, its parts, for a device that refuses it whole.
 
 An operator has one or more recipes, best first. A part may have recipes of its own, so each recipe
 uses the most natural operators and leaves the rest to theirs.

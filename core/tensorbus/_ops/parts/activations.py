@@ -1,4 +1,4 @@
-"""The parts of activation functions.
+"""Recipes for activation functions.
 
 They select with Min and Max, and never by multiplying with a mask, which would turn infinity into NaN.
 """
@@ -139,7 +139,10 @@ def _tail(graph: Writer, x: ir.Value) -> ir.Value:
 
 
 def _softplus_from_series(graph: Writer, x: ir.Value) -> ir.Value:
-    """log(1 + t) is 2 atanh(t / (2 + t)), whose series keeps a small t and gains a factor of 9 a term."""
+    """Softplus without Log, by log(1 + t) = 2 atanh(t / (2 + t)).
+
+    That series is accurate for a small t, and each term gains a factor of 9.
+    """
     tail = _tail(graph, x)
     ratio = graph.div(tail, graph.add(tail, 2))
     terms = max(int(-math.log(float(limits(x).eps), 9)), 2)
@@ -152,7 +155,7 @@ def _softplus_from_log(graph: Writer, x: ir.Value) -> ir.Value:
 
 
 def _mish_from_exp(graph: Writer, x: ir.Value) -> ir.Value:
-    """tanh(log(1 + e)) is n / (n + 2), with n = e (e + 2)."""
+    """Mish by one Exp: tanh(log(1 + e)) is n / (n + 2), with n = e (e + 2)."""
     power = graph.op("Exp", _below_saturation(graph, x))
     grown = graph.mul(power, graph.add(power, 2))
     return graph.mul(x, graph.div(grown, graph.add(grown, 2)))
@@ -182,6 +185,7 @@ def _shrink(graph: Writer, x: ir.Value, *, bias: float, lambd: float) -> ir.Valu
 
 
 def _rounded_once(*formulas: Formula) -> tuple[Recipe, ...]:
+    """The formulas as recipes, after one that computes a narrow type in float32."""
     return recipes(through_float32, *formulas)
 
 

@@ -1,4 +1,4 @@
-"""The parts of elementwise arithmetic."""
+"""Recipes for elementwise arithmetic."""
 
 from __future__ import annotations
 
@@ -65,7 +65,10 @@ def _sign(graph: Writer, x: ir.Value) -> ir.Value:
 
 
 def _div(graph: Writer, a: ir.Value, b: ir.Value) -> ir.Value:
-    """The reciprocal of a tiny divisor overflows. Those that other recipes divide by are not so small."""
+    """Div as a product with the reciprocal, where that cannot overflow.
+
+    That holds for a constant divisor of moderate size, and for the divisors of other recipes.
+    """
     require(is_float(a))
     if (divisor := constant(b)) is None:
         require(whole(graph.node) is not None)
@@ -81,7 +84,7 @@ def _square(graph: Writer, a: ir.Value, b: ir.Value) -> ir.Value:
 
 
 def _pow(graph: Writer, x: ir.Value, exponent: ir.Value) -> ir.Value:
-    """Products of repeated squares, and of square roots for the halves and quarters."""
+    """A constant power as products of repeated squares, and of square roots for its halves and quarters."""
     power = float(_scalar_beside(x, exponent))
     require(0 < abs(power) <= _LARGEST_EXPONENT and (4 * power).is_integer())
     require(is_float(x) or (power > 0 and power.is_integer()))

@@ -1,4 +1,4 @@
-"""Where a window goes over an input whose sizes may not be known until a run."""
+"""Computes the padding and output size of a sliding window, for inputs whose sizes may be dynamic."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ _ATTRIBUTES = ("auto_pad", "ceil_mode", "dilations", "kernel_shape", "pads", "st
 
 
 class Travel(NamedTuple):
-    """A window's way along one axis. `overhang` is how far its last position reaches past the input."""
+    """A window's padding and output size along one axis. `overhang` is how far it reaches past the input."""
 
     begin: Size
     end: Size
@@ -30,7 +30,7 @@ class Travel(NamedTuple):
 
 
 def travels(graph: Writer, x: ir.Value, given: dict[str, Any], *, pooling: bool) -> list[Travel]:
-    """The way of the window with these attributes along each spatial axis of `x`."""
+    """The `Travel` of the window with these attributes along each spatial axis of `x`."""
     chosen = {name: given[name] for name in _ATTRIBUTES if name in given}
     count = len(Travel._fields)
     values = graph.ops(
@@ -61,4 +61,4 @@ def _compute(shape: Array, *, pooling: int, **given: Any) -> tuple[Array, ...]:
 
 
 GEOMETRY = Operator("tensorbus.Window", _infer, _compute)
-"""Gives the `Travel`s for a shape. It reads only that, so the core evaluates it and no device sees it."""
+"""The operator that gives the `Travel`s for a shape. The core evaluates it, so no device sees it."""

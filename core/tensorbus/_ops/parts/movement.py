@@ -1,4 +1,4 @@
-"""The parts of operators that only move elements."""
+"""Recipes for operators that only move elements."""
 
 from __future__ import annotations
 

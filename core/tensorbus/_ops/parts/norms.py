@@ -1,4 +1,4 @@
-"""The parts of normalisations."""
+"""Recipes for normalisations."""
 
 from __future__ import annotations
 
@@ -32,13 +32,16 @@ _Root = Callable[[Writer, ir.Value, _Axes, float], ir.Value]
 
 
 def _plain_root(graph: Writer, x: ir.Value, axes: _Axes, epsilon: float) -> ir.Value:
-    """In float16 the squares overflow from 256 on, so only a node that was fused from them may use them."""
+    """The root mean square, from plain squares.
+
+    In float16 those overflow from 256 on, so only a node that was fused from them may use them.
+    """
     require(not is_half(x) or len(origins(graph.node)) > 1)
     return graph.op("Sqrt", graph.add(graph.reduce("ReduceMean", graph.mul(x, x), axes), epsilon))
 
 
 def _rescaled_root(graph: Writer, x: ir.Value, axes: _Axes, epsilon: float) -> ir.Value:
-    """Squares only fractions of the largest magnitude, which float16 can hold."""
+    """The root mean square in float16, from fractions of the largest magnitude, whose squares fit."""
     require(is_half(x))
     peak = peak_of(graph, x, axes, math.sqrt(epsilon))
     part = graph.div(x, peak)
@@ -58,7 +61,7 @@ def _from_axis(x: ir.Value, axis: int) -> _Axes:
 
 
 def _scaled(graph: Writer, x: ir.Value, scale: ir.Value) -> ir.Value:
-    """A fused norm that had no scale was given one of ones, and its device may have no Mul."""
+    """`x * scale`, or just `x` for the ones that fusion gives an unscaled norm: a device may lack Mul."""
     factors = constant(scale)
     return x if factors is not None and (factors == 1).all() else graph.mul(x, scale)
 
@@ -157,7 +160,7 @@ def _batch(
 
 
 def _lp(graph: Writer, x: ir.Value, *, axis: int, p: int) -> ir.Value:
-    """The floor is below any other norm, and leaves a vector of zeros as it is."""
+    """`x` over its norm. A floor below any other norm leaves a vector of zeros as it is."""
     axes = [normalize_axis(axis, rank_of(x))]
     floor = float(limits(x).smallest_normal)
     if is_half(x):

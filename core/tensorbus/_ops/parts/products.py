@@ -1,4 +1,4 @@
-"""The parts of Gemm and of convolutions, as matrix products."""
+"""Recipes that write Gemm and convolutions as matrix products."""
 
 from __future__ import annotations
 
@@ -77,7 +77,7 @@ def _weights_first(graph: Writer, weights: ir.Value, patches: ir.Value) -> ir.Va
 
 
 def _weights_last(graph: Writer, weights: ir.Value, patches: ir.Value) -> ir.Value:
-    """For a device that multiplies only a matrix by a matrix of weights."""
+    """Multiply with the weights on the right, for a device that takes only a matrix times weights."""
     require(len(shape_of(weights)) == 2)
     batch, depth, positions = graph.dims(patches)
     rows = graph.reshape(graph.swap_last_axes(patches), graph.product((batch, positions)), depth)
@@ -92,6 +92,7 @@ def _with_bias(graph: Writer, result: ir.Value, bias: ir.Value | None) -> ir.Val
 def _conv(
     multiply: _Multiply, graph: Writer, x: ir.Value, w: ir.Value, bias: ir.Value | None = None, **given: Any
 ) -> ir.Value:
+    """Conv as matrix products of the weights with patches of the input (im2col)."""
     filters, depth, *kernel = info(w).static_shape
     require(filters and depth)
     group, window = given["group"], Window.of(given, shape_of(x), shape_of(w))
@@ -115,7 +116,7 @@ def _conv(
 def _depthwise(
     graph: Writer, x: ir.Value, w: ir.Value, bias: ir.Value | None = None, **given: Any
 ) -> ir.Value:
-    """With one channel in each group, a tap is an elementwise product."""
+    """A depthwise Conv as one elementwise product for each tap."""
     filters, depth, *kernel = info(w).static_shape
     require(depth == 1 and filters == given["group"])
     window, batch = Window.of(given, shape_of(x), shape_of(w)), graph.dim(x, 0)
@@ -149,7 +150,7 @@ def _mirrored(graph: Writer, w: ir.Value, group: int, kernel: Sequence[int]) -> 
 def _conv_transpose(
     graph: Writer, x: ir.Value, w: ir.Value, bias: ir.Value | None = None, **given: Any
 ) -> ir.Value:
-    """A Conv over the input with zeros between its elements."""
+    """ConvTranspose as a Conv over the input with zeros between its elements."""
     window = Window.of(given, shape_of(x), info(w).static_shape, transposed=True)
     require(all(isinstance(size, int) for size in (*window.begin, *window.end)) and 0 not in window.input)
     require((weights := constant(w)) is None or np.isfinite(weights).all())  # or those zeros would give NaN

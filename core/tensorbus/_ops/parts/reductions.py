@@ -1,4 +1,4 @@
-"""The parts of means, of the reductions that follow from sums and maxima, and of Softmax."""
+"""Recipes for means, for the reductions that follow from sums and maxima, and for Softmax."""
 
 from __future__ import annotations
 
@@ -113,7 +113,7 @@ def _log_from_exp(graph: Writer, total: ir.Value) -> ir.Value:
 
 
 def _sum_of_exps(graph: Writer, powers: ir.Value, axes: _Axes) -> ir.Value:
-    """Each of the powers is at most 1, so the sum is at most their count."""
+    """The sum of numbers that are at most 1. The recipe is given up if their count overflows float16."""
     if is_half(powers):
         count = graph.product(graph.dim(powers, axis) for axis in axes)
         require(not isinstance(count, int) or count <= float(limits(powers).max))

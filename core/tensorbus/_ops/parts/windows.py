@@ -1,4 +1,4 @@
-"""The parts of pooling, and the padding and slicing that all sliding windows share."""
+"""Recipes for pooling, and the padding and slicing that all sliding windows share."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ OPEN_END = 2**63 - 1
 
 
 def pad(graph: Writer, x: ir.Value, widths: Mapping[int, tuple[Size, Size]], fill: float = 0) -> ir.Value:
-    """`x`, with what each of some axes gains before and after."""
+    """Pad `x`. `widths` maps an axis to the padding before and after."""
     pads = [widths.get(axis, (0, 0))[side] for side in (0, 1) for axis in range(rank_of(x))]
     if all(size == 0 for size in pads):
         return x
@@ -44,7 +44,7 @@ def ones(graph: Writer, sizes: list[Size], like: ir.Value) -> ir.Value:
 def taps(
     graph: Writer, x: ir.Value, axis: int, offsets: Iterable[int], extent: int, stride: int
 ) -> Iterator[ir.Value]:
-    """What the taps at these offsets meet, as a window of this extent slides along a padded axis.
+    """For each offset, the slice of `x` that its tap reads as a window slides along a padded axis.
 
     The ends are counted from the back, so they hold for every length.
     """
@@ -68,6 +68,7 @@ def _pool(graph: Writer, combine: str, x: ir.Value, given: dict[str, Any], fill:
 
 
 def _over_the_image(graph: Writer, x: ir.Value, **given: Any) -> ir.Value:
+    """A pooling whose window covers the whole image, as the global pooling."""
     window = Window.of(given, shape_of(x))
     require(len(graph.node.outputs) == 1 and is_float(x))
     require(window.kernel == window.extents == window.input and not any((*window.begin, *window.end)))

@@ -1,4 +1,4 @@
-"""Shorthand for writing an operator's parts."""
+"""`Writer` and the other helpers with which recipes are written."""
 
 from __future__ import annotations
 
@@ -30,6 +30,7 @@ class Writer(Lowering):
         self.node = node
 
     def apply(self, name: str, *operands: Operand | None) -> ir.Value:
+        """Add a node whose operands are values or plain numbers."""
         like = next(each for each in operands if isinstance(each, ir.Value))
         return self.op(
             name, *(x if x is None or isinstance(x, ir.Value) else self.scalar(x, like) for x in operands)
@@ -59,7 +60,7 @@ class Writer(Lowering):
         return self.add(result, coefficients[0])
 
     def reduce(self, name: str, x: ir.Value, axes: Sequence[int], keepdims: int = 1) -> ir.Value:
-        """A reduction in which no axes mean none."""
+        """Add a reduction over `axes`. With no axes, return `x` itself."""
         return self.op(name, x, int_array(axes), keepdims=keepdims) if axes else x
 
     def dims(self, x: ir.Value) -> list[Size]:
@@ -72,7 +73,7 @@ class Writer(Lowering):
         return result
 
     def reshape(self, x: ir.Value, *sizes: Size) -> ir.Value:
-        """Many devices want a constant shape, which is possible if only the first size varies."""
+        """Reshape `x`, to a constant shape if only the first size varies, since many devices need one."""
         if all(isinstance(size, int) and size for size in sizes[1:]) and sizes and sizes[0] != 0:
             first = sizes[0] if isinstance(sizes[0], int) else -1
             return self.op("Reshape", x, self.vector(first, *sizes[1:]))
@@ -88,6 +89,8 @@ class Writer(Lowering):
 
 
 def recipes(*formulas: Formula) -> tuple[Recipe, ...]:
+    """Turn formulas into the recipes that `Operator.parts` takes."""
+
     def recipe(formula: Formula, builder: Builder, node: ir.Node) -> ir.Value | Sequence[ir.Value]:
         return formula(Writer(builder, node), *node.inputs, **attributes(node))
 

@@ -1,4 +1,4 @@
-"""Decomposed operators, put together again."""
+"""Operator fusion: replaces the nodes that exporters write for one operator with that operator."""
 
 from tensorbus._simplify.fusions.driver import fuse
 

@@ -1,4 +1,4 @@
-"""GELU, swish and hard swish."""
+"""The fusion rules for GELU, swish and hard swish."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Apply the fusion rules to a block."""
+"""Applies the fusion rules to a block."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ _REACH = 7  # after its last landmark, a pattern has only arithmetic, and no mor
 
 
 class _BlockRegion:
-    """A block without dead nodes, so that every use of a value counts, those in bodies too."""
+    """A block as a `Region`. It must have no dead nodes, since every use of a value counts."""
 
     def __init__(self, block: Block, outputs: Sequence[ir.Value]) -> None:
         self.nodes = set(block.nodes)

@@ -1,4 +1,4 @@
-"""Layer normalisation and RMS normalisation."""
+"""The fusion rules for layer normalisation and RMS normalisation."""
 
 from __future__ import annotations
 
@@ -60,7 +60,7 @@ def _rewrite(match: Match) -> Fused | None:
 
 
 def _first_axis(mean: ir.Node, rank: int) -> int | None:
-    """Counted from the end, if the mean is over that axis and all after it, and keeps them."""
+    """The first reduced axis, counted from the end, if the mean is over the last axes and keeps them."""
     axes = constant(mean.inputs[1]) if len(mean.inputs) > 1 else None
     if axes is None or not 0 < axes.size <= rank or not mean.attributes.get_int("keepdims"):
         return None

@@ -1,4 +1,4 @@
-"""What a fusion is, and pieces of patterns that several share."""
+"""`Rule`, the definition of a fusion, and the pieces of patterns that several rules share."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ class Fused:
 
 @dataclass(frozen=True)
 class Rule:
-    """Replaces `pattern`, whose input is captured as `x`, with `operator`.
+    """A fusion, which replaces `pattern`, whose input is captured as `x`, with `operator`.
 
     `rewrite` returns None for a match that the operator would not compute exactly. Every form of the
     pattern holds one of the operators `landmarks`, so it is only tried near them.
@@ -35,11 +35,12 @@ class Rule:
 
 
 def scaled(operand: Operand, factor: float) -> Pattern:
+    """The pattern of `operand * factor`, written as a Mul or a Div."""
     return Pattern("Mul", operand, factor) | Pattern("Div", operand, 1 / factor)
 
 
 def scaled_product(first: Operand, second: Operand, factor: float) -> Pattern:
-    """`first * second * factor`, however it is bracketed."""
+    """The pattern of `first * second * factor`, however it is bracketed."""
     return (
         scaled(Pattern("Mul", first, second), factor)
         | Pattern("Mul", scaled(first, factor), second)
@@ -48,5 +49,5 @@ def scaled_product(first: Operand, second: Operand, factor: float) -> Pattern:
 
 
 def square(operand: Operand) -> Pattern:
-    """The operand must be named, so that both factors are the same value."""
+    """The pattern of `operand` squared. It must be named, so that both factors are the same value."""
     return Pattern("Pow", operand, 2) | Pattern("Mul", operand, operand)

@@ -1,4 +1,4 @@
-"""The anchor boxes of SSD, and the heads of YOLO."""
+"""Converters for the anchor boxes of SSD, and the heads of YOLO."""
 
 from __future__ import annotations
 

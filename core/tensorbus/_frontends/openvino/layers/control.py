@@ -1,4 +1,4 @@
-"""If, Loop and TensorIterator: layers with bodies."""
+"""Converters for the layers that have bodies: If, Loop and TensorIterator."""
 
 from __future__ import annotations
 
@@ -14,12 +14,7 @@ from tensorbus._frontends.openvino.document import Dims, Layer, Net, integer_att
 from tensorbus._frontends.openvino.elements import element_type
 from tensorbus._frontends.openvino.layers.movement import flipped
 from tensorbus._frontends.openvino.layers.table import converts
-from tensorbus._frontends.openvino.values import (
-    bounded,
-    dims,
-    dtype,
-    rank,
-)
+from tensorbus._frontends.openvino.values import bounded, dims, dtype, rank
 
 
 @dataclass(frozen=True)
@@ -164,14 +159,14 @@ def _part_count(b: LayerBuilder, x: Value, link: _Link) -> Value:
 
 
 def _part(inner: LayerBuilder, x: Value, link: _Link, iteration: Value) -> Value:
-    """One iteration's part. Unlike a Slice's, a Gather's shape does not depend on the iteration."""
+    """The slice of `x` for one iteration. It is a Gather, whose shape does not depend on the iteration."""
     first = np.arange(bounded(link.part, "part_size")) + link.start - (link.part - 1) * link.backwards
     places = inner.op("Add", inner.op("Mul", iteration, -link.part if link.backwards else link.part), first)
     return inner.op("Gather", x, places, axis=link.axis)
 
 
 def _joined(b: LayerBuilder, stack: Value, link: _Link, count: int) -> Value:
-    """ONNX stacks the iterations along a new first axis; OpenVINO joins them along one that is there."""
+    """Join the iterations' results along an existing axis, as OpenVINO does. ONNX's Loop stacks them."""
     axis = (link.axis or 0) % count
     stack = flipped(b, stack, [0]) if link.backwards else stack
     moved = b.transpose(stack, [*range(1, axis + 1), 0, *range(axis + 1, count + 1)])

@@ -1,4 +1,4 @@
-"""Convolutions, with the bias that an IR keeps in a layer of its own."""
+"""Converters for convolutions. They absorb the bias, which an IR keeps in a layer of its own."""
 
 from __future__ import annotations
 
@@ -9,14 +9,7 @@ from onnx_ir import DataType, Value
 from tensorbus._frontends.openvino.builder import LayerBuilder, Operand
 from tensorbus._frontends.openvino.document import Layer
 from tensorbus._frontends.openvino.layers.table import converts
-from tensorbus._frontends.openvino.values import (
-    dims,
-    dtype,
-    is_float,
-    rank,
-    set_dims,
-    size,
-)
+from tensorbus._frontends.openvino.values import dims, dtype, is_float, rank, set_dims, size
 from tensorbus._graph import attributes
 
 _BYTES = (DataType.INT8, DataType.UINT8)

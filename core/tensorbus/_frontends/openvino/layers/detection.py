@@ -1,4 +1,4 @@
-"""Choosing among boxes."""
+"""Converters for NonMaxSuppression and DetectionOutput."""
 
 from __future__ import annotations
 
@@ -11,10 +11,7 @@ from tensorbus._frontends.openvino.builder import FLOAT, INT64, LAST, LayerBuild
 from tensorbus._frontends.openvino.layers.reduction import top
 from tensorbus._frontends.openvino.layers.sources import output_type
 from tensorbus._frontends.openvino.layers.table import converts
-from tensorbus._frontends.openvino.values import (
-    dtype,
-    number,
-)
+from tensorbus._frontends.openvino.values import dtype, number
 
 _DROPPED = -math.inf
 
@@ -54,7 +51,10 @@ def _suppress(b: LayerBuilder, boxes: Value, scores: Value, *limits: Value) -> l
 def _detection_output(
     b: LayerBuilder, offsets: Value, confidences: Value, priors: Value, *refinements: Value
 ) -> Value:
-    """Rows of image, class, score and corners; by image, class and falling score; ended by an image of -1."""
+    """SSD's detections, as rows of image, class, score and corners.
+
+    The rows are sorted by image, class and falling score. A row whose image is -1 ends them.
+    """
     layer = b.layer
     if refinements or layer.flag("decrease_label_id"):
         raise ValueError("refinement inputs and decrease_label_id are not supported")
@@ -113,6 +113,7 @@ def _survivors(b: LayerBuilder, boxes: Value, scores: Value) -> Value:
 
 
 def _decode(b: LayerBuilder, offsets: Value, priors: Value) -> Value:
+    """The corners of the boxes that the predicted offsets make of the prior boxes."""
     layer = b.layer
     normalised = layer.flag("normalized")
     anchors = b.op("Reshape", b.op("Gather", priors, 0, axis=1), [0, -1, 1, 4 if normalised else 5])

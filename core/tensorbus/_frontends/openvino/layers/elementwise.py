@@ -1,4 +1,4 @@
-"""Layers that work on each element alone."""
+"""Converters for elementwise layers."""
 
 from __future__ import annotations
 
@@ -10,14 +10,7 @@ from onnx_ir import Value
 
 from tensorbus._frontends.openvino.builder import BOOL, FLOAT, INT64, LayerBuilder, Operand
 from tensorbus._frontends.openvino.layers.table import by_kind, converts
-from tensorbus._frontends.openvino.values import (
-    dims,
-    dtype,
-    is_float,
-    number,
-    rank,
-    stored,
-)
+from tensorbus._frontends.openvino.values import dims, dtype, is_float, number, rank, stored
 
 _SAME_NAME = (
     "Abs Acos Acosh Add Asin Asinh Atan Atanh BitwiseAnd BitwiseNot BitwiseOr BitwiseXor Cos Cosh Equal "

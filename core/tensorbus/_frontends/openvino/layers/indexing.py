@@ -1,4 +1,4 @@
-"""Slicing, gathering and scattering."""
+"""Converters for slicing, gathering, scattering and embedding bags."""
 
 from __future__ import annotations
 
@@ -10,15 +10,7 @@ from tensorbus._frontends.openvino.builder import INT64, LAST, LayerBuilder, Ope
 from tensorbus._frontends.openvino.layers.elementwise import floor_divide
 from tensorbus._frontends.openvino.layers.movement import inverse
 from tensorbus._frontends.openvino.layers.table import converts
-from tensorbus._frontends.openvino.values import (
-    bounded,
-    dims,
-    integer,
-    is_float,
-    literal,
-    rank,
-    size,
-)
+from tensorbus._frontends.openvino.values import bounded, dims, integer, is_float, literal, rank, size
 from tensorbus._graph import Array
 
 _REDUCTIONS = {"none": "none", "copy": "none", "sum": "add", "sub": "add", "mean": "add", "prod": "mul"}

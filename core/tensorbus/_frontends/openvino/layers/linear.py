@@ -1,4 +1,4 @@
-"""Matrix products and attention."""
+"""Converters for matrix products and attention."""
 
 from __future__ import annotations
 
@@ -7,13 +7,7 @@ from onnx_ir import Value
 
 from tensorbus._frontends.openvino.builder import BOOL, LayerBuilder
 from tensorbus._frontends.openvino.layers.table import converts
-from tensorbus._frontends.openvino.values import (
-    dims,
-    dtype,
-    is_float,
-    rank,
-    stored,
-)
+from tensorbus._frontends.openvino.values import dims, dtype, is_float, rank, stored
 
 
 def _swap_last(b: LayerBuilder, x: Value) -> Value:

@@ -1,4 +1,4 @@
-"""Layers that rearrange a tensor's elements."""
+"""Converters for layers that rearrange a tensor's elements."""
 
 from __future__ import annotations
 
@@ -9,16 +9,7 @@ from onnx_ir import Value
 
 from tensorbus._frontends.openvino.builder import LAST, LayerBuilder
 from tensorbus._frontends.openvino.layers.table import converts
-from tensorbus._frontends.openvino.values import (
-    bounded,
-    dims,
-    integer,
-    integers,
-    literal,
-    rank,
-    size,
-    stored,
-)
+from tensorbus._frontends.openvino.values import bounded, dims, integer, integers, literal, rank, size, stored
 
 
 @converts("Reshape")
@@ -111,6 +102,7 @@ def _pad(b: LayerBuilder, x: Value, begin: Value, end: Value, fill: Value | None
 
 
 def flipped(b: LayerBuilder, x: Value, axes: Sequence[int]) -> Value:
+    """`x`, reversed along these axes."""
     return b.op("Slice", x, [-1] * len(axes), [-LAST] * len(axes), axes, [-1] * len(axes)) if axes else x
 
 
@@ -123,6 +115,7 @@ def _reverse(b: LayerBuilder, x: Value, axes: Value) -> Value:
 
 
 def inverse(order: Sequence[int]) -> list[int]:
+    """The permutation that undoes `order`."""
     return [order.index(axis) for axis in range(len(order))]
 
 

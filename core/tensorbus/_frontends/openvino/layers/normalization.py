@@ -1,4 +1,4 @@
-"""Normalisations and softmax."""
+"""Converters for normalisations and softmax."""
 
 from __future__ import annotations
 
@@ -7,11 +7,7 @@ from onnx_ir import Value
 from tensorbus._frontends.openvino.builder import LayerBuilder, Operand
 from tensorbus._frontends.openvino.document import Dims
 from tensorbus._frontends.openvino.layers.table import converts
-from tensorbus._frontends.openvino.values import (
-    dims,
-    integers,
-    rank,
-)
+from tensorbus._frontends.openvino.values import dims, integers, rank
 
 
 @converts("Softmax", "LogSoftmax")

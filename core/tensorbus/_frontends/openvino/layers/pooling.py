@@ -1,4 +1,4 @@
-"""Pooling over windows, fixed or adaptive."""
+"""Converters for pooling, over fixed or adaptive windows."""
 
 from __future__ import annotations
 
@@ -12,12 +12,7 @@ from tensorbus._frontends.openvino.document import Layer
 from tensorbus._frontends.openvino.layers.convolution import padding
 from tensorbus._frontends.openvino.layers.sources import output_type
 from tensorbus._frontends.openvino.layers.table import converts
-from tensorbus._frontends.openvino.values import (
-    bounded,
-    dtype,
-    literal,
-    rank,
-)
+from tensorbus._frontends.openvino.values import bounded, dtype, literal, rank
 
 
 def _window(layer: Layer, counts_pads: bool = False) -> tuple[dict[str, Any], list[int] | None]:

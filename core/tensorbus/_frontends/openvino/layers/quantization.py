@@ -1,4 +1,4 @@
-"""Conversions between types, and quantisation."""
+"""Converters for casts and quantisation."""
 
 from __future__ import annotations
 
@@ -12,14 +12,7 @@ from tensorbus._frontends.openvino.builder import FLOAT, LayerBuilder
 from tensorbus._frontends.openvino.document import Dims
 from tensorbus._frontends.openvino.elements import computed_as, element_type
 from tensorbus._frontends.openvino.layers.table import converts
-from tensorbus._frontends.openvino.values import (
-    dims,
-    dtype,
-    fixed,
-    is_float,
-    rank,
-    stored,
-)
+from tensorbus._frontends.openvino.values import dims, dtype, fixed, is_float, rank, stored
 from tensorbus._graph import Array
 
 _QUANTISED = (ir.DataType.INT8, ir.DataType.UINT8, ir.DataType.INT4, ir.DataType.UINT4)
@@ -70,7 +63,7 @@ def _flat(array: Array, axis: int | None, length: int) -> Array:
 
 
 def _dequantise(b: LayerBuilder, x: Value) -> Value | None:
-    """Convert, perhaps Subtract, then Multiply is how an IR spells DequantizeLinear."""
+    """Absorb an optional Subtract and a Multiply after a Convert into a DequantizeLinear, or return None."""
     subtract = b.follower("subtract")
     multiply = b.follower("multiply", subtract[0] if subtract else None)
     steps = [step for step in (subtract, multiply) if step]
@@ -110,7 +103,10 @@ def _fake_quantize(
 
 
 def _as_linear(b: LayerBuilder, x: Value, limits: Sequence[Value], steps: int) -> Value | None:
-    """QuantizeLinear and DequantizeLinear, with a shift before and after if zero is not one of the levels."""
+    """A FakeQuantize as QuantizeLinear and DequantizeLinear, or None if they cannot express it.
+
+    If zero is not one of the levels, the values are shifted before and after.
+    """
     layout = _varying_axis(x, [dims(limit) for limit in limits])
     if x.dtype != FLOAT or layout is None or not all(map(stored, limits)):
         return None

@@ -1,4 +1,4 @@
-"""LSTM, GRU and plain RNN layers, as cells and as sequences."""
+"""Converters for LSTM, GRU and plain RNN layers, as cells and as sequences."""
 
 from __future__ import annotations
 
@@ -12,12 +12,7 @@ from onnx_ir import Value
 from tensorbus._frontends.openvino.builder import LayerBuilder
 from tensorbus._frontends.openvino.document import Layer
 from tensorbus._frontends.openvino.layers.table import converts
-from tensorbus._frontends.openvino.values import (
-    bounded,
-    dtype,
-    fixed,
-    literal,
-)
+from tensorbus._frontends.openvino.values import bounded, dtype, fixed, literal
 
 _OPERATORS = {"lstm": "LSTM", "gru": "GRU", "rnn": "RNN"}
 _ACTIVATIONS = {"LSTM": ["sigmoid", "tanh", "tanh"], "GRU": ["sigmoid", "tanh"], "RNN": ["tanh"]}
@@ -80,6 +75,7 @@ def _recur(
     lengths: Value | None,
     states: list[Value],
 ) -> Sequence[Value]:
+    """Add ONNX's LSTM, GRU or RNN, with the gates and biases rearranged into its order."""
     layer, name = b.layer, _operator(b.layer)
     hidden = bounded(layer.integer("hidden_size"), "hidden_size")
     direction = layer.text("direction", "forward")

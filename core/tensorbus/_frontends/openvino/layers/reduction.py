@@ -1,4 +1,4 @@
-"""Reductions, sorting and searching."""
+"""Converters for reductions, sorting and searching."""
 
 from __future__ import annotations
 
@@ -10,13 +10,7 @@ from onnx_ir import Value
 from tensorbus._frontends.openvino.builder import BOOL, INT64, LayerBuilder, Operand
 from tensorbus._frontends.openvino.layers.sources import output_type
 from tensorbus._frontends.openvino.layers.table import by_kind, converts
-from tensorbus._frontends.openvino.values import (
-    dims,
-    integer,
-    is_float,
-    literal,
-    rank,
-)
+from tensorbus._frontends.openvino.values import dims, integer, is_float, literal, rank
 
 _REDUCTIONS = by_kind(
     {f"Reduce{name}": f"Reduce{name}" for name in ("L1", "L2", "Max", "Mean", "Min", "Prod", "Sum")}
@@ -55,7 +49,7 @@ def _cumulative_sum(b: LayerBuilder, x: Value, axis: Value | None = None) -> Val
 def top(
     b: LayerBuilder, x: Value, count: Operand, axis: int = -1, *, largest: bool = True
 ) -> Sequence[Value]:
-    """The sorted values, and their places."""
+    """Add a TopK, and return its sorted values and their indices."""
     results = b.ops("TopK", 2, x, count, axis=axis, largest=int(largest))
     results[1].dtype = INT64
     return results

@@ -1,4 +1,4 @@
-"""The layers of Faster R-CNN, which proposes regions and pools them, and of PaddlePaddle's detectors."""
+"""Converters for Faster R-CNN's Proposal and ROIPooling, and for PaddlePaddle's forms of NMS."""
 
 from __future__ import annotations
 
@@ -37,7 +37,7 @@ def _select(b: LayerBuilder, boxes: Value, scores: Value, counts: Value | None =
 
 
 def _anchors(layer: Layer, tensorflow: bool) -> Array:
-    """The corners of a box for each ratio and scale. Caffe counts whole pixels, and includes the last."""
+    """The corners of an anchor for each ratio and scale. Caffe counts whole pixels, including the last."""
     base, extra = layer.integer("base_size"), int(not tensorflow)
     ratios, scales = (np.array(layer.numbers(name)) for name in ("ratio", "scale"))
     if not bounded(ratios.size * scales.size, "number of anchors") or ratios.min() <= 0:
@@ -69,7 +69,7 @@ def _proposal(b: LayerBuilder, scores: Value, deltas: Value, image: Value) -> li
 
 @converts("ROIPooling")
 def _roi_pooling(b: LayerBuilder, x: Value, rois: Value) -> Value:
-    """An image of -1, as Proposal writes it, ends the list: that region and all after it give zeros."""
+    """Pool each region. One whose image is -1, as Proposal writes it, and all after it give zeros."""
     layer = b.layer
     size = layer.integers("output_size") or [layer.integer("pooled_h"), layer.integer("pooled_w")]
     is_end = b.op("Equal", b.op("Slice", rois, [0], [1], [1]), -1.0)

@@ -1,4 +1,4 @@
-"""Interpolation and sampling."""
+"""Converters for Interpolate, GridSample and ROIAlign."""
 
 from __future__ import annotations
 
@@ -9,11 +9,7 @@ from onnx_ir import Value
 from tensorbus._frontends.openvino.builder import FLOAT, LayerBuilder
 from tensorbus._frontends.openvino.document import Layer
 from tensorbus._frontends.openvino.layers.table import converts
-from tensorbus._frontends.openvino.values import (
-    integers,
-    literal,
-    rank,
-)
+from tensorbus._frontends.openvino.values import integers, literal, rank
 
 _MODES = {"nearest": "nearest", "linear": "linear", "linear_onnx": "linear", "cubic": "cubic"}
 _MODES |= {"bilinear_pillow": "linear", "bicubic_pillow": "cubic"}

@@ -1,4 +1,4 @@
-"""Fourier transforms, and decoding of speech and text."""
+"""Converters for Fourier transforms and CTC decoding."""
 
 from __future__ import annotations
 
@@ -11,16 +11,11 @@ from tensorbus._frontends.openvino.builder import INT64, LAST, LayerBuilder, Ope
 from tensorbus._frontends.openvino.layers.reduction import top
 from tensorbus._frontends.openvino.layers.sources import output_type
 from tensorbus._frontends.openvino.layers.table import converts
-from tensorbus._frontends.openvino.values import (
-    dtype,
-    integer,
-    integers,
-    rank,
-)
+from tensorbus._frontends.openvino.values import dtype, integer, integers, rank
 
 
 def _resized(b: LayerBuilder, x: Value, axis: int, length: Operand) -> Value:
-    """Cut, or padded with zeros at the end."""
+    """`x`, cut or padded with zeros at the end of `axis` to `length`."""
     return b.op("Pad", x, b.join([0], b.op("Sub", length, b.extent(x, axis))), None, [axis])
 
 
@@ -107,7 +102,7 @@ def _istft(
 def _decoded(
     b: LayerBuilder, scores: Value, lengths: Value, blank: Value | None, merges: bool
 ) -> tuple[Value, Value]:
-    """Each row's best classes without blanks, padded with -1; and how many there are."""
+    """Greedy CTC decoding: each row's best classes without blanks, padded with -1, and their counts."""
     best, count = b.op("ArgMax", scores, axis=2, keepdims=0), b.extent(scores, 1)
     blank = b.op("Sub", b.extent(scores, 2), 1) if blank is None else b.vector(blank)
     times = b.count_to(count)

@@ -1,4 +1,4 @@
-"""Layers that make a tensor: constants, ranges, random numbers and state."""
+"""Converters for layers that make a tensor: constants, ranges, random numbers and state."""
 
 from __future__ import annotations
 
@@ -9,11 +9,7 @@ from onnx_ir import Value
 from tensorbus._frontends.openvino.builder import INT64, LayerBuilder, StateVariable
 from tensorbus._frontends.openvino.elements import computed_as, element_type, stored_tensor
 from tensorbus._frontends.openvino.layers.table import converts
-from tensorbus._frontends.openvino.values import (
-    dims,
-    dtype,
-    evaluate,
-)
+from tensorbus._frontends.openvino.values import dims, dtype, evaluate
 from tensorbus._graph import StateTie
 
 
@@ -25,6 +21,7 @@ def _const(b: LayerBuilder) -> Value:
 
 
 def output_type(b: LayerBuilder, attribute: str = "output_type", default: str = "i64") -> ir.DataType:
+    """The element type that one of the layer's attributes names."""
     return computed_as(element_type(b.layer.text(attribute, default)))
 
 

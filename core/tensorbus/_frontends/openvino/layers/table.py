@@ -1,4 +1,4 @@
-"""The converters, by layer type."""
+"""The registry of converters, by layer type."""
 
 from __future__ import annotations
 
@@ -19,6 +19,8 @@ _CONVERTERS: dict[str, Converter] = {}
 
 
 def converts(*types: str) -> Callable[[_C], _C]:
+    """A decorator that registers a converter for these types of layer."""
+
     def register(converter: _C) -> _C:
         _CONVERTERS.update(dict.fromkeys(map(str.lower, types), converter))
         return converter
@@ -31,6 +33,7 @@ def find_converter(layer: Layer) -> Converter | None:
 
 
 def check_input_count(converter: Converter, layer: Layer) -> None:
+    """Raise `ValueError` unless the converter's parameters fit the number of the layer's inputs."""
     code = converter.__code__
     most = code.co_argcount - 1
     least, count = most - len(converter.__defaults__ or ()), len(layer.inputs)

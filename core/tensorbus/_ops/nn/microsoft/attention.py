@@ -35,7 +35,10 @@ def _thirds(graph: Lowering, x: ir.Value, axis: int, sizes: Sequence[Size]) -> S
 
 
 def _key_masks(graph: Lowering, mask: ir.Value, batch: Size, keys: Size) -> list[ir.Value]:
-    """A mask is raw, [batch, keys] or [batch, queries, keys], or holds each sequence's end and then start."""
+    """Boolean masks over the keys, from ONNX Runtime's `mask_index`.
+
+    That is a raw mask, [batch, keys] or [batch, queries, keys], or each sequence's end and then its start.
+    """
     rank = info(mask).rank
     check_choice(rank, (1, 2, 3), "the rank of the mask")
     if rank != 1:
@@ -62,7 +65,7 @@ def _masked_attention(
     added: ir.Value | None,
     given: Mapping[str, Any],
 ) -> list[ir.Value]:
-    """The output, all the keys and values so far, and the scores."""
+    """Lower attention, and return its output, all the keys and values so far, and the scores."""
     query, key, value = heads
     if past:
         key, value = (
@@ -95,7 +98,7 @@ def _self_attention(
     added: ir.Value | None,
     given: Mapping[str, Any],
 ) -> list[ir.Value]:
-    """The forms that stack keys and values in one cache, [2, batch, heads, time, size]."""
+    """Lower the forms of attention that stack keys and values in one cache, [2, batch, heads, time, size]."""
     heads = [split_heads(graph, x, given["num_heads"]) for x in projected]
     cached = [] if past is None else [graph.op("Gather", past, int_array(index)) for index in range(2)]
     output, *present, _ = _masked_attention(graph, heads, cached, mask, added, given)
@@ -166,7 +169,7 @@ def _rotary_embedding(builder: Builder, node: ir.Node, opset: int) -> ir.Value:
 
 
 def _multimodal_rotary_embedding(builder: Builder, node: ir.Node, opset: int) -> ir.Value:
-    """Each frequency takes its position from one of three streams: time, height or width."""
+    """Lower M-RoPE, in which each frequency takes its position from time, height or width."""
     graph = Lowering(builder)
     given = settings(
         node,

@@ -1,4 +1,4 @@
-"""Looking up embeddings. Quantised tables stay so: only the rows that are looked up are widened."""
+"""Embedding look-ups. Of a quantised table, only the rows that are looked up are dequantised."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ def _look_up(graph: Lowering, inputs: Sequence[Any], position_ids: ir.Value | No
 
 
 def _normalize(graph: Lowering, node: ir.Node, terms: Sequence[Any], mask: ir.Value | None) -> list[ir.Value]:
-    """`terms` are the rows of the three tables, the scale and the bias."""
+    """The outputs of EmbedLayerNormalization. `terms` are the three tables' rows, the scale and the bias."""
     epsilon, total = settings(node, epsilon=1e-12, mask_index_type=1)["epsilon"], graph.plus(*terms[:3])
     if mask is None:
         lengths = graph.op("Expand", np.zeros((), np.int32), graph.vector(graph.dim(total, 0)))

@@ -110,6 +110,7 @@ def _hidden(first: Array, third: Array | None, given: Mapping[str, Any]) -> Any:
 def _mix(
     x: Array, logits: Array, layers: list[_Projection], given: Mapping[str, Any], shares: Array | None = None
 ) -> Array:
+    """Route each token to its `k` best experts, and add up their results by weight."""
     rows, scores = widen(x).reshape(-1, x.shape[-1]), widen(logits)
     chosen = np.argsort(-scores, axis=1, kind="stable")[:, : given["k"]]
     if shares is None:

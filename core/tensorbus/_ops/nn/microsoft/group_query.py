@@ -1,4 +1,4 @@
-"""GroupQueryAttention, which the builders of language models write, with its kinds of cache."""
+"""GroupQueryAttention, with its growing, preallocated, sliding and quantised key-value caches."""
 
 from __future__ import annotations
 
@@ -91,7 +91,7 @@ class _CacheFormat:
 
 
 def _evicted(graph: Lowering, tokens: ir.Value, room: Size, window: int) -> ir.Value:
-    """How many of so many tokens have left a sliding cache. It frees all its slack whenever it is full."""
+    """How many of `tokens` have left a sliding cache, which frees all its slack whenever it is full."""
     batch = graph.vector(graph.size("Sub", room, window - 1))
     excess = graph.op("Max", graph.op("Sub", tokens, graph.vector(room)), _ZERO)
     return graph.op(

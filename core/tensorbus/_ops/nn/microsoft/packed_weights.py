@@ -21,7 +21,7 @@ _BNB4_CODES = np.array([[*_FP4, *-_FP4], [*_NF4_BELOW, *_NF4_ABOVE]], FLOAT32)
 
 
 def fields(data: Array, bits: int) -> Array:
-    """The fields that the bytes along the last axis hold, low bits first, with a byte for each."""
+    """Unpack the numbers of `bits` bits along the last axis, low bits first, to a byte each."""
     if bits == 8:
         return data
     wide = data.astype(f"<u{8 // bits}")
@@ -34,7 +34,7 @@ def fields(data: Array, bits: int) -> Array:
 def unpack(
     packed: ir.Value, rows: int, count: int, bits: int, what: str, *, transposed: bool = False
 ) -> ir.Value:
-    """The first `count` fields of each row of a constant, low bits first, with a byte for each."""
+    """A deferred constant that holds the first `count` numbers of each row of a packed one, a byte each."""
     check_choice(bits, (2, 4, 8), "bits")
     data = constant(packed)
     if data is None or data.dtype != np.uint8:
@@ -51,7 +51,7 @@ def unpack(
 
 
 def middle(bits: int, *shape: int) -> Array:
-    """The zero points of a node that has none."""
+    """The default zero points, which are the middle of the range of `bits` bits."""
     return np.broadcast_to(np.uint8(1 << (bits - 1)), shape)
 
 

@@ -1,4 +1,4 @@
-"""Operators on quantised tensors."""
+"""Lowerings of ONNX Runtime's operators on quantised tensors."""
 
 from __future__ import annotations
 
@@ -39,7 +39,7 @@ def _channels_first(builder: Builder, x: ir.Value) -> tuple[ir.Value, tuple[int,
 
 
 def _through_floats(operands: int, builder: Builder, node: ir.Node, opset: int) -> ir.Value:
-    """QLinearX is X between a DequantizeLinear for each operand and a QuantizeLinear."""
+    """Lower QLinearX to X, between a DequantizeLinear for each operand and a QuantizeLinear."""
     operator, given = node.op_type.removeprefix("QLinear"), attributes(node)
     *sources, scale, zero = inputs_of(node, 3 * operands + 2, 2)
     reals = [builder.op("DequantizeLinear", *sources[3 * i : 3 * i + 3]) for i in range(operands)]
@@ -64,7 +64,7 @@ def _concat(builder: Builder, node: ir.Node, opset: int) -> ir.Value:
 
 
 def integer_product(graph: Lowering, *inputs: Any) -> ir.Value:
-    """MatMulIntegerToFloat, with its inputs in its order."""
+    """Lower MatMulIntegerToFloat. `inputs` are that operator's seven, in its order."""
     a, b, a_scale, b_scale, a_zero, b_zero, bias = inputs
     total = graph.cast(graph.op("MatMulInteger", a, b, a_zero, b_zero), FLOAT32)
     factor = graph.op("Mul", graph.cast(a_scale, FLOAT32), graph.cast(b_scale, FLOAT32))
@@ -128,7 +128,7 @@ def _dequantized_gates(graph: Lowering, steps: ir.Value, scale: ir.Value, zero: 
 
 
 def _dynamic_lstm(builder: Builder, node: ir.Node, opset: int) -> Sequence[ir.Value]:
-    """The weights keep their rounding. The inputs and the state stay in floating point."""
+    """Lower DynamicQuantizeLSTM to an LSTM on dequantised weights. Its inputs and state are not quantised."""
     graph = Lowering(builder)
     x, w, r, *rest, w_scale, w_zero, r_scale, r_zero = inputs_of(node, 12, 3)
     if None in (w_scale, w_zero, r_scale, r_zero):

@@ -1,4 +1,4 @@
-"""Plain operators on tensors that exporters took from this domain before ONNX had them, or still do."""
+"""General tensor operators of `com.microsoft`, many of which ONNX has since gained itself."""
 
 from __future__ import annotations
 

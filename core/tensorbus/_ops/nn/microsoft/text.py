@@ -1,4 +1,4 @@
-"""What scikit-learn's text pipelines need: splitting into tokens, and hashing them."""
+"""Tokenizer and MurmurHash3, which scikit-learn's text pipelines use."""
 
 from __future__ import annotations
 
