@@ -2,7 +2,6 @@
 
 import sys
 import threading
-import time
 import warnings
 from concurrent.futures import ThreadPoolExecutor
 
@@ -13,6 +12,7 @@ from tests.executor.models import ONES, TIE, X, accumulator, assert_layers, join
 from tests.helpers import normal
 
 BOTH = ["npu", "cpu"]
+PATIENCE = 30  # seconds, which only a failing test waits for
 
 
 @pytest.fixture(autouse=True)
@@ -41,21 +41,42 @@ def test_each_thread_gets_its_own_answer(mock_device, kind):
     in_threads(lambda seed: run_many_shapes(model, seed))
 
 
-@pytest.mark.parametrize("concurrency", [1, 2])
-def test_a_device_is_entered_no_more_than_it_allows(mock_device, tensorbus_runtime, concurrency):
-    inside, crowds = [], []
+@pytest.mark.parametrize("concurrency", [1, 2, 3])
+def test_a_device_is_entered_no_more_than_it_allows(mock_device, tensorbus_runtime, mocker, concurrency):
+    full = threading.Barrier(concurrency + 1, timeout=PATIENCE)
+    entered_or_waiting, leave = threading.Event(), threading.Event()
+    entries = []
 
     def launch(inputs):
-        inside.append(None)
-        crowds.append(len(inside))
-        time.sleep(0.0002)
-        inside.pop()
+        entries.append(None)
+        if len(entries) <= concurrency:
+            full.wait()
+            leave.wait()
+        else:
+            entered_or_waiting.set()
         return {}
 
-    mock_device("npu", concurrency=concurrency, results=launch)
-    models = [tensorbus_runtime.compile(layers(), "npu") for _ in range(2)]
-    in_threads(lambda seed: run_many_shapes(models[seed % 2], seed))
-    assert max(crowds) <= concurrency
+    # In host memory and with its plan cached, a request makes no call to the device but its launch.
+    npu = mock_device("npu", concurrency=concurrency, host_memory=True, results=launch)
+    models = [tensorbus_runtime.compile(layers(), "npu") for _ in range(concurrency + 1)]
+    for model in models:
+        npu.script(None)
+        model.run(X)
+
+    with ThreadPoolExecutor(len(models)) as pool:
+        try:
+            runs = [pool.submit(model.run, X) for model in models[:-1]]
+            full.wait()  # passes only with `concurrency` launches inside at once
+            # A thread checks its time limits each time that it has found all of the device's locks taken.
+            mocker.patch("tensorbus._device.waiting._check_limits", lambda _: entered_or_waiting.set())
+            runs.append(pool.submit(models[-1].run, X))
+            assert entered_or_waiting.wait(PATIENCE)
+            assert len(entries) == concurrency
+        finally:
+            leave.set()
+    for run in runs:
+        assert_layers(run.result())
+    assert len(entries) == concurrency + 1
 
 
 def test_requests_that_share_a_state_take_turns(mock_device):
