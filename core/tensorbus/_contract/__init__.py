@@ -1,4 +1,4 @@
-"""What the core and its plugins agree on. `tensorbus.plugin` is the public face of this layer."""
+"""The interfaces between the core and its plugins. Plugins import them from `tensorbus.plugin`."""
 
 from tensorbus._contract.calibration import Calibration
 from tensorbus._contract.device import Device, NoOptions, Offer, Tolerance

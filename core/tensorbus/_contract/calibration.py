@@ -15,10 +15,11 @@ from tensorbus.errors import InputError
 
 
 class Calibration:
-    """The type of a device's `calibration` option, for `Host.ranges`.
+    """Sample inputs, from which `Host.ranges` measures the range of every tensor for quantisation.
 
-    Users give a data set as in a config's `dataset`, such as an `.npz` file, or a mapping with an array for
-    each input and samples along its first axis.
+    Declare an option `calibration: Calibration | None = None`, and the core creates the object. Users give a
+    data set as in a config's `dataset`, such as an `.npz` file. They may also give a mapping with an array
+    for each input, which has the samples along its first axis.
     """
 
     def __init__(self, source: DataSet | Mapping[str, Any]) -> None:
@@ -48,6 +49,7 @@ class Calibration:
 
     @classmethod
     def parse_setting(cls, data: Any, path: KeyPath, base: Path | None) -> Self:
+        """Create a calibration from an option's value. The core calls this when it parses options."""
         if isinstance(data, cls):
             return data
         if isinstance(data, Mapping) and any(isinstance(value, np.ndarray) for value in data.values()):
@@ -59,6 +61,7 @@ class Calibration:
 
     @classmethod
     def setting_schema(cls) -> dict[str, Any]:
+        """The JSON Schema of the option's value."""
         return DataSettings.setting_schema()
 
 

@@ -1,4 +1,4 @@
-"""A device: which nodes it takes, and how it compiles them."""
+"""The `Device` base class, with the `Offer` that it claims nodes from and its `Tolerance`."""
 
 from __future__ import annotations
 
@@ -22,21 +22,21 @@ class NoOptions:
 
 @dataclass(frozen=True, kw_only=True)
 class Tolerance:
-    """How near the exact result a device promises to come, and on which inputs.
+    """The accuracy that a device promises, which the conformance kit checks.
 
-    A float may be off by `absolute + relative * |exact| + of_peak * peak`, where `peak` is the largest
-    magnitude in the exact output. That is for one node: the kit works out how such errors carry through a
-    graph. Integers, booleans and strings must be equal.
+    A float result may be off by `absolute + relative * |exact| + of_peak * peak`, where `peak` is the largest
+    magnitude in the exact output. That bound is for one node: the kit works out how such errors carry through
+    a graph. Integers, booleans and strings must be exact.
 
-    The defaults suit float32. An fp16 device may say `Tolerance(relative=2e-3, of_peak=2e-3, limit=100)`,
-    and an int8 one `Tolerance(of_peak=0.05, limit=1, non_finite=False)`.
+    The defaults suit float32. An fp16 device may say `Tolerance(relative=2e-3, of_peak=2e-3, limit=100)`, and
+    an int8 one `Tolerance(of_peak=0.05, limit=1, non_finite=False)`.
 
     Attributes:
-        relative: the part that grows with each element, as the rounding of floating point does.
-        of_peak: the part that a whole tensor shares, as the step of a quantised one is.
-        absolute: the fixed part.
-        limit: the largest magnitude of an input for which the promise holds, or None for any.
-        non_finite: whether NaN and infinity go through as in IEEE 754. If not, they may saturate.
+        relative: the error in proportion to each element, as from floating-point rounding.
+        of_peak: the error in proportion to the tensor's largest magnitude, as from quantisation.
+        absolute: the error that is allowed whatever the values.
+        limit: the largest input magnitude for which the promise holds, or None for any.
+        non_finite: whether NaN and infinity propagate as in IEEE 754. If not, they may saturate.
     """
 
     relative: float = 1e-4
@@ -47,7 +47,10 @@ class Tolerance:
 
 
 class Offer(ABC):
-    """The nodes of one graph that no earlier device took. Each body of an If, Loop or Scan is its own.
+    """The argument of `Device.claim`: the nodes of one graph that the device may take.
+
+    A node is free while no device has taken it, and `node in offer` says whether it is. The body of each If,
+    Loop or Scan comes as a separate offer.
 
     Attributes:
         session: the model's session on the device.
@@ -58,7 +61,7 @@ class Offer(ABC):
     @property
     @abstractmethod
     def nodes(self) -> Sequence[ir.Node]:
-        """The nodes that are free now, in graph order."""
+        """The nodes that are free now, in graph order. It is a snapshot, so a loop over it may take nodes."""
 
     @abstractmethod
     def __contains__(self, node: ir.Node) -> bool:
@@ -66,7 +69,7 @@ class Offer(ABC):
 
     @abstractmethod
     def consumers(self, value: ir.Value) -> Sequence[ir.Node]:
-        """The nodes that read the value's contents, free or not, each once."""
+        """The nodes that read a value's contents, each listed once, whether they are free or not."""
 
     @abstractmethod
     def escapes(self, value: ir.Value) -> bool:
@@ -74,37 +77,47 @@ class Offer(ABC):
 
     @abstractmethod
     def is_known(self, node: ir.Node) -> bool:
-        """Whether the node's shapes follow from its inputs' shapes. An unknown node is taken alone."""
+        """Whether a node's output shapes follow from its input shapes.
+
+        If they depend on its data, as with NonZero, the node is always alone in its subgraph.
+        """
 
     @abstractmethod
     def take(self, *nodes: ir.Node, kernel: str = "") -> None:
-        """Claim nodes as one: they stay in one subgraph. `kernel` labels them in the placement."""
+        """Claim free nodes as one group, which is never split between subgraphs.
+
+        `kernel` names the code that will run them, for `Model.placement`.
+        """
 
     @abstractmethod
     def refuse(self, node: ir.Node, reason: str) -> None:
-        """Say why the device does not take a node, in words that a person can act on."""
+        """Record why the device does not take a node. Give the limit, and the value that breaks it."""
 
 
 class Device(ABC):
-    """Something that runs nodes. One object serves every model of a runtime, so make it cheap to create.
+    """The base class of a device: an accelerator, a simulator or a library that runs nodes.
 
-    Nodes come in canonical form: one opset version, with every default attribute filled in.
+    A subclass sets `name`, chooses its nodes in `supports` or `claim`, and implements `compile`. One object
+    serves every model of a runtime, and every runtime creates one, so leave slow work to `open`.
+
+    Nodes arrive in canonical form: in one opset version, with every default attribute filled in.
 
     Attributes:
-        name: what users list the device as.
-        index: tells instances of one name apart, as in `name:1`.
+        name: the name by which users list the device.
+        index: tells apart several devices of one name, as in `name:1`.
         description: one line for `tensorbus devices`.
-        Options: a dataclass of the device's options, all with defaults.
+        Options: a dataclass of the device's options, all with defaults. `Session.options` is an instance.
         memory: the device's own memory, or None if it computes in host memory.
-        reads_host_memory: launches take and give NumPy arrays although there is a `memory`, which then
-            holds only what the session allocates. For a chip that shares the host's memory.
-        static_shapes: compile once for each set of input shapes, with every shape known and every
-            parameter a constant.
-        takes_parts: a node that the device refuses is offered to it again as simpler operators, and is
-            split if it takes them all. `claim` is then also called with parts that may never be compiled.
-        needs_hardware: it opens only on some machines, so tests run on it only if it is named.
-        concurrency: how many launches may run at once, or None for any number. With 1, the core never
-            makes two calls of any kind at once.
+        reads_host_memory: if true, launches take and return NumPy arrays although the device has a `memory`,
+            which then holds only what the session allocates. This suits a chip that shares the host's memory.
+        static_shapes: if true, `compile` is called for each set of input shapes, with every shape known and
+            every parameter turned into a constant.
+        takes_parts: if true, a node that the device refuses is offered again as simpler operators, its parts,
+            and is split if the device takes them all. `claim` may then see parts that are never compiled.
+        needs_hardware: if true, the device opens only on some machines, so tests marked `each_device` run on
+            it only if it is named.
+        concurrency: how many launches may run at once, or None for any number. With 1, the core never makes
+            two calls of any kind at once, except for `abort`.
     """
 
     name: str
@@ -121,7 +134,7 @@ class Device(ABC):
     _constructed_with: tuple[tuple[Any, ...], dict[str, Any]]
 
     def __new__(cls, *arguments: Any, **keywords: Any) -> Self:
-        """Note the arguments, so that isolation can make a device again that cannot be pickled."""
+        """Record the arguments, so that a device that cannot be pickled can be rebuilt in another process."""
         if (arguments or keywords) and cls.__init__ is object.__init__:
             raise TypeError(f"{cls.__name__}() takes no arguments")
         device = super().__new__(cls)
@@ -129,18 +142,21 @@ class Device(ABC):
         return device
 
     def open(self, session: Session) -> None:  # noqa: B027
-        """Get ready for a model. Raise if the device cannot be used: the load then fails."""
+        """Prepare for a model that is being loaded. If the device cannot be used, raise to fail the load."""
 
     def supports(self, node: ir.Node, session: Session) -> bool | str:
-        """Return True to take the node, or the reason why not.
+        """Return True to take a node, or a string that says why not. The default `claim` calls this.
 
-        Refuse what is known to break a limit, and accept what might fit: `compile` and `bind` may still
-        raise `Refusal`.
+        Refuse what is known to break a limit, and accept what might fit: `compile` and `bind` may still raise
+        `Refusal`.
         """
         return False
 
     def claim(self, offer: Offer) -> None:
-        """Take or refuse nodes. To take patterns, override this and then call it for the nodes left."""
+        """Take or refuse the nodes of an offer. By default it asks `supports` about each.
+
+        To take several nodes as one, override this, and call `super().claim(offer)` for the nodes left.
+        """
         for node in offer.nodes:
             verdict = self.supports(node, offer.session)
             if isinstance(verdict, str):
@@ -152,39 +168,44 @@ class Device(ABC):
 
     @abstractmethod
     def compile(self, subgraph: Subgraph, session: Session) -> Task:
-        """Prepare a subgraph for any shapes: fuse, pack weights, generate code. May raise `Refusal`.
+        """Compile a subgraph of claimed nodes for any input shapes, or raise `Refusal`.
 
-        The type and rank of every tensor are known here, but around a node that sizes its own outputs.
+        This is the place to fuse nodes, pack weights and generate code. Every tensor's element type and rank
+        are known, except around a node whose output shapes depend on its data.
         """
 
     def takes_fused(self, options: Any) -> bool:
-        """Whether it runs the `tensorbus.*` operators. A model has them only if all its devices do."""
+        """Whether the device runs the fused operators, such as `tensorbus.CausalAttention`.
+
+        A model contains them only if this is true for all its devices. `options` is an instance of `Options`.
+        """
         return False
 
     def tolerance(self, options: Any) -> Tolerance:
-        """What the conformance kit holds the device to, under an instance of its `Options`."""
+        """The accuracy that the device promises with these options, which are an instance of `Options`."""
         return Tolerance()
 
     def buffer_size(self, nbytes: int) -> int:
-        """How large a buffer must be for the device to use it in place for a tensor of `nbytes`."""
+        """The size to allocate for a tensor of `nbytes`, with the padding that the device needs."""
         return nbytes
 
     def abort(self) -> None:  # noqa: B027
-        """A request has timed out in a launch: stop the launches whose `aborted` is set.
+        """Stop the launches whose `Launch.aborted` is set. The core calls this when a request times out.
 
-        This is called from another thread while the launch is under way, whatever the `concurrency`. Raise
-        `DeviceLostError` if stopping it cost the contents of the device's memory.
+        The call comes from another thread while the launch is under way, whatever the `concurrency`. Raise
+        `DeviceLostError` if stopping the launch destroyed the contents of the device's memory.
         """
 
     def reset(self) -> None:  # noqa: B027
-        """The device was lost: forget every allocation, and get ready to be opened again.
+        """Forget every allocation after a `DeviceLostError`, and get ready to be opened again.
 
-        It is called once, after all tasks are closed and all sessions released. The core never frees the old
-        handles of a device that implements this. For any other, it frees them all before the next `open`.
+        The core calls this once for each loss, after closing all tasks and releasing all sessions. If a
+        device implements it, the core never frees the handles from before the loss. If not, the core frees
+        them all before the next `open`.
         """
 
     def release(self, session: Session) -> None:  # noqa: B027
-        """The model is closed, and its tasks with it."""
+        """Release what `open` set up for a model. The core has closed the session's tasks already."""
 
     def close(self) -> None:  # noqa: B027
-        """The runtime is closed, and its models with it."""
+        """Release the device itself when the runtime closes. The core has closed its models already."""

@@ -20,14 +20,14 @@ _LFS_POINTER = b"version https://git-lfs"
 
 @dataclass(frozen=True)
 class ModelSource:
-    """A model's bytes, and where they came from.
+    """The model file that a `FrontEnd` is to read: its bytes, its path and its weights files.
 
     Attributes:
-        data: the whole file as a read-only uint8 array, mapped if `mmap` is set.
+        data: the whole file as a read-only uint8 array, memory-mapped if `mmap` is set.
         path: the file as the user named it, made absolute, or None for a model given as bytes.
         weights: a separate weights file or its bytes, if the user named one.
         mmap: whether to map weights files, or else to read them.
-        fetch: for a model from a hub, downloads a file by its path relative to the model.
+        fetch: for a model from a hub, a function that downloads a file by its path relative to the model.
         key: the decryption key that the user gave, if any.
     """
 
@@ -46,7 +46,7 @@ class ModelSource:
         *,
         mmap: bool = False,
     ) -> ModelSource:
-        """Open a file or wrap bytes, or raise `ModelError`."""
+        """Create a source from a path or from bytes. Raises `ModelError` if the file cannot be read."""
         given = None if weights is None else _path_or_bytes(weights, "weights")
         found = _path_or_bytes(model, "a model")
         if isinstance(found, bytes):
@@ -55,14 +55,14 @@ class ModelSource:
 
     @property
     def name(self) -> str:
-        """The model's name: its file's stem."""
+        """The model's name: its file's stem, or "model" if it was given as bytes."""
         return self.path.stem if self.path else "model"
 
     def weights_file(self, location: str) -> Array:
-        """The bytes of the weights file that the model expects at `location`, relative to itself.
+        """Read the weights file at `location`, a path relative to the model, as a uint8 array.
 
-        `weights` takes precedence: as the file itself, or as the folder to look in. Symbolic links are
-        followed, but a `location` that is absolute or climbs out of the folder raises `ModelError`.
+        If the user gave `weights`, that is the file, or the folder to look in. Symbolic links are followed,
+        but a `location` that is absolute or climbs out of the folder raises `ModelError`.
         """
         parts = PureWindowsPath(location)  # which takes either slash, and knows drives
         if parts.anchor or ".." in parts.parts or not parts.parts:
@@ -93,7 +93,7 @@ class ModelSource:
 
     @property
     def label(self) -> str:
-        """Names the source in a message."""
+        """The words for the source in an error message: its path, if it has one."""
         return str(self.path) if self.path else "the model's bytes"
 
 
@@ -136,11 +136,13 @@ def _similar_file(path: Path) -> str:
 
 
 class FrontEnd(ABC):
-    """Reads one format into the common graph.
+    """The base class of a reader of one model format. Return it from the hook `tensorbus_front_ends`.
+
+    The core asks `recognises`, and then passes the result of `parse` to `convert`.
 
     Attributes:
-        name: a short name, such as `onnx`.
-        description: the format, as an error message lists it.
+        name: a short name, such as `onnx`, by which users can ask for the format.
+        description: a few words on the format, for the error that lists the known formats.
     """
 
     name: str
@@ -148,20 +150,20 @@ class FrontEnd(ABC):
 
     @abstractmethod
     def recognises(self, source: ModelSource) -> bool:
-        """Whether the content, never the name, looks like this format. It may yet be damaged."""
+        """Whether a file looks like this format, even if damaged. Judge by its content, never by its name."""
 
     def unrecognised_code(self, source: ModelSource) -> int | None:
-        """The vendor's status code, if any, for the error about data that no front end recognises."""
+        """A vendor's status code to put in the `ModelError` when no front end recognises a file, or None."""
         return None
 
     @abstractmethod
     def parse(self, source: ModelSource) -> Any:
-        """Read the format's own structures, or raise `ModelError`."""
+        """Parse a file into the format's own structures, of any type, or raise `ModelError`."""
 
     @abstractmethod
     def convert(self, loaded: Any) -> ModelGraph:
-        """Turn the result of `parse` or `load` into the common graph, or raise `ModelError`."""
+        """Convert the result of `parse` or `load` to a `ModelGraph`, or raise `ModelError`."""
 
     def load(self, model: str | Path | bytes, weights: str | Path | bytes | None = None) -> Any:
-        """Parse a file or bytes without a runtime. Weights are read, not mapped."""
+        """Open and `parse` a file or bytes, without a runtime. Weights are read into memory, not mapped."""
         return self.parse(ModelSource.open(model, weights))

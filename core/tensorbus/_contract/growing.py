@@ -1,4 +1,4 @@
-"""State that a device on the host lengthens in place."""
+"""State tensors that a device lengthens in place, such as a key-value cache."""
 
 from __future__ import annotations
 
@@ -10,21 +10,25 @@ from tensorbus._graph import Array
 
 
 class GrowingArray(np.ndarray[Any, Any]):
-    """A view of the used part of a buffer that has room to spare, as an output that is tied as state.
+    """A host array with spare room behind it, so that state such as a key-value cache can grow in place.
 
-    It comes back as it is to a plan that lists the input in `growing_inputs`. Any other gets a dense copy.
-    A launch may write to the spare room, but never to what the view shows: its request may yet fail.
+    A launch returns one as an output that is tied as state. The next run passes it back unchanged to a plan
+    that lists that input in `Plan.growing_inputs`. Any other plan gets a dense copy. A launch may write to
+    the spare room, but never to the elements that the array shows, since its request may still fail.
     """
 
     _unclaimed: list[Any] | None = None
 
     @classmethod
     def of(cls, used: Array, buffer: object) -> GrowingArray:
-        """`buffer` is whatever the device needs to find the room again."""
+        """Wrap `used`, a view of the filled part of a buffer. `claim` will return `buffer`, of any type."""
         array = used.view(cls)
         array._unclaimed = [buffer]
         return array
 
     def claim(self) -> Any:
-        """The buffer for the first caller and None after, so that no two launches share the room."""
+        """Take the spare room: the first call returns the `buffer` given to `of`, and later calls None.
+
+        This keeps two launches from writing to the same room. One that gets None must copy the array.
+        """
         return self._unclaimed.pop() if self._unclaimed else None

@@ -1,4 +1,4 @@
-"""Memory that belongs to a device."""
+"""The interface to a device's own memory, and the tensors in it."""
 
 from __future__ import annotations
 
@@ -13,11 +13,17 @@ from tensorbus.errors import InvalidParameterError
 
 
 class Buffer:
-    """A tensor in a device's memory, in C order.
+    """A tensor in a device's own memory, in C order. Get one from `allocate` or `upload`.
+
+    `Session`, `Binding` and `Launch` all allocate buffers. The core rejects an output that a device
+    constructed itself.
 
     Attributes:
-        handle: what `Memory.allocate` returned.
-        offset: the byte of that allocation at which it starts, which is 0 unless the device made a `view`.
+        handle: what `Memory.allocate` returned for the allocation that holds it.
+        dtype: its element type.
+        shape: its shape.
+        offset: the byte of the allocation at which it starts. This is 0 unless the device made a `view`.
+        owner: the core's record of the allocation. Leave it alone.
     """
 
     __slots__ = ("__weakref__", "dtype", "handle", "offset", "owner", "shape")
@@ -36,11 +42,11 @@ class Buffer:
         return math.prod(self.shape) * self.dtype.itemsize
 
     def reshape(self, shape: tuple[int, ...]) -> Buffer:
-        """The same bytes under another shape."""
+        """A buffer over the same bytes. Spell the shape out, without -1, and keep the number of elements."""
         return Buffer(self.handle, self.dtype, shape, self.owner, self.offset)
 
     def view(self, dtype: DType, shape: tuple[int, ...], offset: int = 0) -> Buffer:
-        """A tensor over a part of this one, `offset` bytes in. It keeps the whole allocation alive."""
+        """A buffer over a part of this one, from byte `offset` on. It keeps the whole allocation alive."""
         view = Buffer(self.handle, np.dtype(dtype), tuple(shape), self.owner, self.offset + offset)
         if offset < 0 or min(shape, default=0) < 0 or offset + view.nbytes > self.nbytes:
             raise InvalidParameterError(f"{view!r} at byte {offset:,} does not lie within {self!r}")
@@ -51,16 +57,16 @@ class Buffer:
 
 
 class Memory(ABC):
-    """The calls through which the core moves tensors to and from a device.
+    """The base class of a device's own memory, through which the core allocates and copies tensors.
 
-    The core frees each handle exactly once, also after an error.
+    The core frees each handle exactly once, also after an error. `SimulatedMemory` is a ready-made one.
 
     Attributes:
-        capacity: the most bytes that the core has allocated at a time, or None for no limit.
-        alignment: the core asks only for multiples of this many bytes. With 1 it may ask for zero bytes;
-            with more it never does.
-        largest_allocation: the most bytes of one allocation, or None for no limit. Work that needs a larger
-            one goes to a later device.
+        capacity: the most bytes that the core may have allocated at a time, or None for no limit.
+        alignment: the core rounds the size of each allocation up to a multiple of this. It asks for zero
+            bytes only if this is 1.
+        largest_allocation: the most bytes in one allocation, or None for no limit. Work that needs more goes
+            to a later device.
     """
 
     capacity: int | None = None
@@ -69,11 +75,11 @@ class Memory(ABC):
 
     @abstractmethod
     def allocate(self, nbytes: int) -> Any:
-        """Return a handle of any type, or raise `OutOfMemoryError`."""
+        """Allocate `nbytes` and return a handle of any type, or raise `OutOfMemoryError`."""
 
     @abstractmethod
     def free(self, handle: Any) -> None:
-        """Give an allocation back."""
+        """Free an allocation."""
 
     @abstractmethod
     def write(self, handle: Any, array: Array) -> None:
@@ -84,7 +90,10 @@ class Memory(ABC):
         """Fill a C-contiguous host array from the start of an allocation."""
 
     def read_at(self, handle: Any, offset: int, out: Array) -> None:
-        """Like `read`, from `offset` bytes in. This default also copies the bytes before them."""
+        """Fill a host array from byte `offset` of an allocation on, to read a `Buffer.view`.
+
+        The default also copies the bytes before `offset`, so override it if the device can skip them.
+        """
         prefix = np.empty(offset + out.nbytes, np.uint8)
         self.read(handle, prefix)
         out[...] = np.ndarray(out.shape, out.dtype, prefix, offset)

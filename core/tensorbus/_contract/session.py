@@ -19,7 +19,11 @@ if TYPE_CHECKING:
 
 
 class HostFunction(ABC):
-    """A small graph, compiled for the host. It may be called from several threads."""
+    """A graph that `Host.compile` has compiled for the CPU. Several threads may call it at once.
+
+    `function(*inputs, out=None)` takes NumPy arrays and returns the list of outputs. If `out` is a sequence
+    of arrays, the outputs are copied into those.
+    """
 
     @abstractmethod
     def __call__(self, *inputs: Array, out: Sequence[Array] | None = None) -> list[Array]:
@@ -27,44 +31,45 @@ class HostFunction(ABC):
 
 
 class Host(ABC):
-    """The host's computing, for any device to use, whether or not `cpu` is listed."""
+    """The CPU services in `Session.host`. Any device may use them, whether or not the user listed `cpu`."""
 
     @abstractmethod
     def compile(self, graph: Subgraph | ir.Model | onnx.ModelProto) -> HostFunction:
-        """Compile a graph. A subgraph's function takes its inputs, then its parameters.
+        """Compile a subgraph or an ONNX model for the CPU.
 
-        The function is released with the task that was being compiled, or else with the model.
+        A subgraph's function takes its `inputs`, and then its `parameters`. If this is called while a task is
+        compiled, the function lasts as long as that task. Otherwise it lasts as long as the model.
         """
 
     @abstractmethod
     def ranges(self, calibration: Calibration) -> Mapping[str, tuple[float, float]]:
-        """The least and greatest finite value of each float tensor over the samples, by the value's name.
+        """The lowest and highest finite value of each float tensor over the samples, by the tensor's name.
 
-        The whole model runs on the host, once for each calibration, with its state carried from sample to
-        sample. Constants, and tensors in a branch that no sample takes, are not listed.
-        A `ClippedCalibration` gives ranges that leave outliers out. Memory does not grow with the samples.
+        The whole model runs on the CPU, once for each calibration, with its state carried from sample to
+        sample. Memory use does not grow with the number of samples. Constants are not listed, nor are tensors
+        in a branch that no sample takes. Pass a `ClippedCalibration` for ranges that leave outliers out.
 
-        The values between an operator's parts join the mapping once those are offered, so keep the
-        mapping itself and no copy of it.
+        When a node is later offered as parts, the tensors between those are added to the mapping. So keep the
+        mapping itself, not a copy.
         """
 
 
 class Session(ABC):
-    """One model's use of one device.
+    """One model's use of one device: its options, its graph and the core's services. The core creates it.
 
     Attributes:
-        device_name: the device as the user listed it, such as `ascend_sim:1`.
-        options: an instance of the device's `Options`.
+        device_name: the device's name with its index, such as `ascend_sim:1`.
+        options: the user's options, as an instance of the device's `Options`.
         model_name: the model's name.
-        graph: the whole simplified graph. Do not change it.
-        states: for each input of the model that is state, the name of the output that is tied to it.
-        operators: the core's definitions, custom operators included.
-        host: the host's services.
+        graph: the model's whole simplified graph, which must not be changed.
+        states: for each model input that is state, the name of the output that gives its next value.
+        operators: the definition of every operator by its `op_name`, custom operators included.
+        host: the CPU's services, for compiling and for calibration.
         memory: the device's memory. `Device.open` may set another, for this model alone.
-        variables: one-element arrays that the model's devices share by reference. `ge_global_step`
-            counts the model's finished runs.
-        settings: the runtime's live settings for this model. `dump` is None, or has `path` and `layers`.
-        data: free for the device to keep what its tasks share, such as packed weights or calibration.
+        variables: one-element arrays that all the model's devices share by reference. `ge_global_step` counts
+            the model's finished runs.
+        settings: the model's current settings. `settings["dump"]` is None, or has `path` and `layers`.
+        data: an empty dict in which the device may keep what its tasks share, such as packed weights.
     """
 
     device_name: str
@@ -81,18 +86,19 @@ class Session(ABC):
 
     @abstractmethod
     def allocate(self, dtype: DType, shape: tuple[int, ...]) -> Any:
-        """A tensor that counts against the device's memory, for weights and the like.
+        """Allocate a long-lived tensor, such as a weight, in the device's memory.
 
-        It is freed with the task that is being compiled, or else with the model.
+        The result is a `Buffer`, or a NumPy array if the device has no `memory`. If this is called from
+        `compile` or `bind`, the tensor is freed with the task. Otherwise it is freed with the model.
         """
 
     @abstractmethod
     def upload(self, array: Array) -> Any:
-        """Like `allocate`, and filled with the array's contents."""
+        """Copy an array to a tensor in the device's memory, which lasts as long as one from `allocate`."""
 
     @abstractmethod
     def compile(self, subgraph: Subgraph) -> Task:
-        """Load another task on this device, such as a variant with more outputs. The core closes it."""
+        """Compile another task on this device, such as a variant with more outputs. The core closes it."""
 
     @abstractmethod
     def warn(self, message: str) -> None:

@@ -16,10 +16,13 @@ Result = TypeVar("Result")
 
 
 class Refusal(TensorbusError):
-    """Raised from `compile` or `bind`: the device cannot run this after all.
+    """The error that `compile` or `bind` raises when the device cannot run a subgraph that it claimed.
 
-    The core places the subgraph again, and warns once. If `nodes` are named, the device is offered the
-    others again. The reason should tell a person what to change: the limit, and the value that broke it.
+    The core then gives the work to a later device, and warns once.
+
+    Args:
+        reason: what a person could change. Give the limit, and the value that broke it.
+        nodes: the nodes at fault, if known. The device is then offered the subgraph's other nodes again.
     """
 
     def __init__(self, reason: str, nodes: Iterable[ir.Node] = ()) -> None:
@@ -29,15 +32,20 @@ class Refusal(TensorbusError):
 
 @dataclass(frozen=True)
 class Estimate:
-    """What a simulator expects a step to cost on the real chip, and what `bound`s the time.
+    """A simulator's prediction of what one `Step` costs on the real chip. Every field is optional.
 
-    `spread` is the mean and the worst factor by which its times for whole models were off on that chip, if
-    that has been measured. A roofline needs `memory_bytes`, the traffic off the chip, and these:
+    A report draws a roofline for the steps that have `multiplications`, `memory_bytes` and `roof`.
 
     Attributes:
+        seconds: the step's time.
+        cycles: the same time in clock cycles.
+        memory_bytes: the bytes that the step moves to and from off-chip memory.
+        bound: a word for what limits the step's speed, such as "compute" or "memory".
+        spread: the mean and the worst factor by which the simulator's times for whole models were off on the
+            real chip, if that has been measured.
         multiplications: the step's multiply-adds.
-        utilization: the share of the chip's multipliers that they keep busy during the step.
-        roof: the most multiply-adds, and the most bytes of memory traffic, that the chip does in a second.
+        utilization: the share of the chip's multipliers that are busy during the step, from 0 to 1.
+        roof: the chip's peak rates, as multiply-adds per second and bytes of memory traffic per second.
     """
 
     seconds: float | None = None
@@ -52,7 +60,14 @@ class Estimate:
 
 @dataclass(frozen=True, eq=False)
 class Step:
-    """One part of a launch: a kernel or a layer. `nodes` are the user's, and `unit` is where it runs."""
+    """One kernel or layer of a plan, as profiles and reports show it. Make one with `Step.of`.
+
+    Attributes:
+        label: what the step is called, such as the name of its kernel.
+        nodes: the names of the nodes in the user's model file that it computes.
+        estimate: its predicted cost on the real chip, if the device is a simulator.
+        unit: the part of the chip that runs it, such as "cube" or "host".
+    """
 
     label: str
     nodes: tuple[str, ...] = ()
@@ -63,13 +78,13 @@ class Step:
     def of(
         cls, label: str, nodes: Iterable[ir.Node], estimate: Estimate | None = None, unit: str = ""
     ) -> Step:
-        """The step that computes these nodes of a subgraph."""
+        """Make the step that computes these nodes of a subgraph, named as in the user's model file."""
         return cls(label, origins_of(nodes), estimate, unit)
 
 
 @dataclass(frozen=True)
 class MemoryRegion:
-    """A named range of a device's memory, for reports."""
+    """A named range of bytes in a device's memory. `Plan.memory_map` lists them for reports."""
 
     name: str
     offset: int
@@ -77,43 +92,54 @@ class MemoryRegion:
 
 
 class Binding(ABC):
-    """The shapes of a subgraph's values for one set of inputs, and the resources of the plan for them.
+    """The argument of `Task.bind`: the shapes of a subgraph's values for one set of input shapes.
 
-    `formulas` gives the same shapes as formulas, where the core has them. A device may ignore it.
+    It also allocates whatever the new plan needs for those shapes, and frees that with the plan.
+
+    Attributes:
+        formulas: the same shapes as formulas, or None if the core has none. Most devices ignore it.
     """
 
     formulas: ShapeFormulas | None = None
 
     @abstractmethod
     def info(self, value: ir.Value) -> TensorInfo:
-        """Static for every value but the outputs of a node that sizes them itself."""
+        """A value's element type and shape.
+
+        Every dimension is a number, except in the outputs of a node whose output shapes depend on its data,
+        such as NonZero.
+        """
 
     def shape(self, value: ir.Value) -> tuple[int, ...]:
+        """A value's shape, as a tuple of numbers."""
         return self.info(value).static_shape
 
     @abstractmethod
     def value(self, value: ir.Value) -> Array:
-        """The contents of one of the subgraph's parameters or constants."""
+        """The contents of one of the subgraph's `parameters` or `constants`."""
 
     def allocate(self, dtype: DType, shape: tuple[int, ...]) -> Any:
-        """Like `Session.allocate`, but freed when the core drops this plan."""
+        """Allocate a tensor in the device's memory. The core frees it when it drops the plan."""
         raise InvalidParameterError("this binding belongs to no plan, so it cannot allocate")
 
     def upload(self, array: Array) -> Any:
-        """Like `allocate`, and filled with the array's contents."""
+        """Copy an array to a tensor in the device's memory. The core frees it when it drops the plan."""
         raise InvalidParameterError("this binding belongs to no plan, so it cannot upload")
 
     def on_close(self, close: Callable[[], object]) -> None:
-        """Have `close` called once when the core drops this plan, after its last launch has ended."""
+        """Have `close` called once when the core drops the plan, after its last launch has ended."""
         raise InvalidParameterError("this binding belongs to no plan, so nothing closes it")
 
 
 class ShapeFormulas(ABC):
-    """A binding's sizes as entries of a table of formulas, so that a device need not bind each shape anew.
+    """The sizes of a `Binding` as formulas of the input sizes, for a device whose `bind` is slow.
+
+    The device runs its sizing code once, under `record`. For each later shape it checks the recording's
+    guards and looks the sizes up in `numbers`, instead of running that code again.
 
     Attributes:
-        table: stands for the table. It is the same object for all bindings that share one, and can be
-            referred to weakly. What was recorded with one table means nothing with another.
+        table: identifies the table that holds the formulas. A recording is valid only for bindings with the
+            same `table`, so keep recordings under this key, in a `weakref.WeakKeyDictionary`.
     """
 
     table: object
@@ -122,27 +148,28 @@ class ShapeFormulas(ABC):
     def record(self, function: Callable[[Binding], Result]) -> tuple[Result, Set[int]]:
         """Call a pure function with a binding whose sizes are `Traced`, and return its result and guards.
 
-        For any binding of this table whose `numbers` are true at all the guards, the function would give
-        the same result, with `numbers[x.index]` for each `Traced` x in it. Outside the call, use only
-        their `index`.
+        The guards are the indices of the conditions on sizes that the function relied on. The result holds
+        for any binding of the same `table` in which `numbers()[guard]` is true for every guard. Each `Traced`
+        x in the result then stands for `numbers()[x.index]`. After the call, read nothing of a `Traced` but
+        its `index`.
         """
 
     @abstractmethod
     def numbers(self) -> Sequence[Any]:
-        """The value of each entry of the table for this binding."""
+        """The value of every formula in the table, for this binding's shapes."""
 
 
 class Launch(ABC):
-    """What a plan may use during one launch.
+    """The argument of `Plan.launch` that provides memory, copies and reporting during one launch.
 
     A tensor is a NumPy array on a device that computes in host memory, and a `Buffer` on any other.
 
     Attributes:
-        request: tells the model's runs apart; all launches of one run have the same number.
-        workspace: at least `Plan.workspace_bytes` of scratch as a uint8 tensor, with any contents.
-            In a device's own memory it may be None for a plan that asks for none.
-        workspace_address: where that starts if it is in host memory, a multiple of 64.
-        timed: whether the plan should report its steps to `record`.
+        request: the number of the model's run. All launches of one run have the same number.
+        workspace: scratch memory, as a uint8 tensor of at least `Plan.workspace_bytes` with undefined
+            contents. On a device with its own memory, it may be None if the plan asks for none.
+        workspace_address: the workspace's address if it is in host memory. It is a multiple of 64.
+        timed: whether the run is being profiled, so that the plan should call `record` for its steps.
     """
 
     __slots__ = ()
@@ -154,43 +181,49 @@ class Launch(ABC):
 
     @property
     def aborted(self) -> bool:
-        """Whether the request has timed out, so that the launch may stop early by raising any error."""
+        """Whether the request has timed out. The launch may then stop early by raising any error."""
         return False
 
     def defer(self, wait: Callable[[], object]) -> None:
-        """Say that the work goes on after `launch` returns. `wait` blocks until it ends, or raises.
+        """Tell the core that the work is only queued, and goes on after `Plan.launch` returns.
 
-        The core keeps the plan, the inputs, the workspace and all that the launch allocated until it has
-        called `wait`, which it does before it reads a result and before the request ends. It may launch
-        again before then, so the device must do its launches in order.
+        `wait` must block until the work has ended, and raise if it failed. The core calls it before it reads
+        a result and before the request ends. Until then it keeps the plan, the inputs, the workspace and all
+        that the launch allocated. It may launch again first, so the device must run its launches in order.
         """
         wait()
 
     @abstractmethod
     def allocate(self, dtype: DType, shape: tuple[int, ...]) -> Any:
-        """A new tensor. The core frees it when nothing needs it any more, also after an error."""
+        """Allocate a tensor, such as an output. The core frees it after its last use, or after an error."""
 
     @abstractmethod
     def read(self, tensor: Any) -> Array:
-        """A tensor's contents on the host. Do not write to them."""
+        """Return a tensor's contents as a host array, which must not be written to."""
 
     @abstractmethod
     def write(self, array: Array) -> Any:
-        """A tensor that holds the array's contents."""
+        """Return a tensor on the device with the array's contents. In host memory, that is the array."""
 
     @abstractmethod
     def record(self, step: Step, start_ns: int, end_ns: int) -> None:
-        """Report when a step ran, on the clock of `time.perf_counter_ns`."""
+        """Report when a step started and ended, on the clock of `time.perf_counter_ns`."""
 
     @abstractmethod
     def count(self, step: Step, counter: str, amount: int) -> None:
-        """Add to one of a step's counters, such as "overflow" or "saturation"."""
+        """Add to one of a step's counters, such as "overflow". Users read them in `Model.counters`."""
 
 
 class Plan(ABC):
-    """A task bound to shapes. It is immutable, since several runs may share it.
+    """A task that is prepared for one set of shapes, and ready to launch. `Task.bind` returns one.
 
-    `growing_inputs` are the positions of the inputs that it takes as a `GrowingArray`, if they are one.
+    Several runs may share a plan, so it must not change after `bind`.
+
+    Attributes:
+        workspace_bytes: how much scratch memory a launch needs in `Launch.workspace`.
+        steps: its kernels or layers, for profiles and reports.
+        memory_map: where its tensors lie in the device's memory, for reports.
+        growing_inputs: the positions of the inputs that it accepts as a `GrowingArray`.
     """
 
     workspace_bytes: int = 0
@@ -200,23 +233,26 @@ class Plan(ABC):
 
     @abstractmethod
     def launch(self, inputs: Sequence[Any], launch: Launch) -> Sequence[Any]:
-        """Compute the subgraph's outputs from its inputs, in their order.
+        """Compute the subgraph's outputs from its inputs, both in the order that the subgraph lists them.
 
-        Host inputs are C-contiguous and aligned, and must not be written to. An output may be a view of
-        an input or a constant, but not of the workspace or of anything that a later launch changes.
+        Inputs must not be written to. Those in host memory are C-contiguous and aligned. An output may be a
+        view of an input or a constant, but not of the workspace or of anything that a later launch changes.
         """
 
 
 class Task(ABC):
-    """A compiled subgraph."""
+    """A subgraph that is compiled for a device, for any input shapes. `Device.compile` returns one."""
 
     @abstractmethod
     def bind(self, binding: Binding) -> Plan:
-        """Work out sizes, strides and offsets for these shapes, or raise `Refusal`. The core caches plans."""
+        """Make the plan for one set of shapes, with its sizes, strides and offsets, or raise `Refusal`.
+
+        The core caches plans, so it calls this only for shapes that it has not seen lately.
+        """
 
     def kernel(self, node: ir.Node) -> str | None:
-        """How the node is run, if compiling changed what its claim said."""
+        """The name of the kernel that runs a node, or None to keep the name given to `Offer.take`."""
         return None
 
     def close(self) -> None:  # noqa: B027
-        """Give back what the task holds. The core frees what it allocated through the session."""
+        """Release the task's own resources. The core itself frees what the session allocated for it."""

@@ -1,4 +1,4 @@
-"""What every plugin would otherwise write for itself. `tensorbus.plugin` is its public face."""
+"""Helpers that many plugins need. Plugins import them from `tensorbus.plugin`."""
 
 from tensorbus._plugin_kit.clipping import ClippedCalibration, Histogram
 from tensorbus._plugin_kit.memory_plan import Lifetime, plan_memory

@@ -85,13 +85,14 @@ class Histogram:
 
 
 class ClippedCalibration(Calibration):
-    """The same samples, for which `Host.ranges` gives ranges without the outliers. Give one of the two rules.
+    """A calibration for which `Host.ranges` leaves outliers out. Give `percentile` or `least_error`.
 
-    All the rules over one calibration share one pass over its samples.
+    All clipped calibrations over the same samples share one pass over them.
 
     Args:
-        percentile: leave out what lies above this percentile, and as many values at the low end.
-        least_error: choose each range for the least squared error in this format.
+        calibration: the samples, as the device's option holds them.
+        percentile: leave out the values above this percentile, such as 99.99, and as many at the low end.
+        least_error: choose each range so that quantising to this format has the least squared error.
     """
 
     def __init__(

@@ -12,7 +12,7 @@ Key = TypeVar("Key", bound=Hashable)
 
 
 class Lifetime(NamedTuple):
-    """A tensor's size, and the first and last step that use it."""
+    """A tensor's size, and the numbers of the first and the last step that use it, for `plan_memory`."""
 
     nbytes: int
     first: int
@@ -20,9 +20,10 @@ class Lifetime(NamedTuple):
 
 
 def plan_memory(tensors: Mapping[Key, Lifetime], alignment: int = ALIGNMENT) -> tuple[dict[Key, int], int]:
-    """Return each tensor's offset, and the size of the block.
+    """Lay tensors out in one block, and return each tensor's offset and the size of the block.
 
-    Steps are replayed in order against a best-fit allocator, which is quick enough to run at each bind.
+    Tensors whose lifetimes do not overlap may share bytes. Every offset is a multiple of `alignment`, which
+    is 64 by default. The method is best fit in the order of the steps, which is quick enough for `Task.bind`.
     """
     sizes = {key: -(-life.nbytes // alignment) * alignment for key, life in tensors.items()}
     by_death = sorted(tensors, key=lambda key: tensors[key].last, reverse=True)
@@ -37,6 +38,8 @@ def plan_memory(tensors: Mapping[Key, Lifetime], alignment: int = ALIGNMENT) -> 
 
 
 class _GrowingBlock:
+    """A best-fit allocator of offsets, in a block that grows when no hole is large enough."""
+
     def __init__(self) -> None:
         self.size = 0
         self._holes: list[tuple[int, int]] = []  # (size, start), sorted

@@ -75,11 +75,7 @@ _ROUNDERS: dict[str, Callable[..., Array]] = {
 
 
 class Quantized(NamedTuple):
-    """A tensor as `(codes - zeros) * scales`, and how many of its values were beyond the format.
-
-    Scales and zeros are scalars for a whole tensor. Otherwise they have the tensor's shape, with one entry
-    for each channel or block along the summed axis. Several summed axes are replaced by one, which is last.
-    """
+    """The result of `NumberFormat.quantize`, which describes the fields."""
 
     codes: Array
     scales: Array
@@ -89,18 +85,21 @@ class Quantized(NamedTuple):
 
 @dataclass(frozen=True)
 class NumberFormat:
-    """How a chip stores numbers. Make one with `named`. It is also the type of an option that names one.
+    """A number format of an accelerator, such as bfloat16, int8 or mxfp4, to which tensors can be rounded.
+
+    Create one with `named`. As the type of a device's option, it lets users give a format by its name.
 
     Attributes:
-        element: a float type, or an integer such as `int4` or `uint8`.
-        scaling: what shares a scale, or None if the name does not say. Floats then have no scale, and
-            integers have one for the tensor.
-        block: the elements in a block, along the summed axis.
-        rounding: how a value between two of the format's is rounded.
-        scale_rule: `symmetric` maps the largest magnitude to the largest element, and signed integers then
-            leave their lowest code unused. `asymmetric` maps the range to all codes, with a zero point. The
-            others give a power of two: `ocp` rounds the largest magnitude down to one, `even` first rounds
-            it as an element, and `ceil` takes the smallest scale under which nothing saturates.
+        element: the type of one element: a float type, or an integer such as `int4` or `uint8`.
+        scaling: which elements share a scale. With None, floats have no scale, and integers have one for the
+            whole tensor.
+        block: the number of elements in a block, along the summed axis.
+        rounding: "nearest_even", "nearest_away", "toward_zero" or "down".
+        scale_rule: how a scale is chosen. `symmetric` maps the largest magnitude to the largest element, and
+            signed integers then leave their lowest code unused. `asymmetric` maps the range to all codes,
+            with a zero point. The others give a power of two: `ocp` rounds the largest magnitude down to one,
+            `even` first rounds it as an element, and `ceil` takes the smallest scale under which nothing
+            saturates.
         saturate: whether a float that is too large becomes the largest one. If not, it becomes infinity or
             NaN where the type has those.
     """
@@ -131,7 +130,7 @@ class NumberFormat:
 
     @classmethod
     def named(cls, name: str, **changes: Any) -> Self:
-        """The format of a name such as `bfloat16`, `mxfp4` or `int4_block32`, with any attributes changed."""
+        """The format that has a name such as `mxfp4` or `int4_block32`. Keywords override its attributes."""
         found = _NAME.fullmatch(name.strip().lower().replace("-", "_"))
         assert found is not None
         base, scaling, size = found.groups()
@@ -163,7 +162,10 @@ class NumberFormat:
 
     @property
     def bits(self) -> float:
-        """What one value takes in memory, with its share of a block's 8-bit power of two or 16-bit scale."""
+        """The bits that one value takes in memory, including its share of a block's scale and zero point.
+
+        A scale that is a power of two counts as 8 bits, and any other as 16.
+        """
         if self.scaling != "block":
             return self.element_bits
         zero = self.element_bits if self.scale_rule == "asymmetric" else 0
@@ -171,7 +173,7 @@ class NumberFormat:
 
     @functools.cached_property
     def dtype(self) -> DType:
-        """The type of the codes. An integer takes one or two whole bytes."""
+        """The NumPy type of the codes, which are the stored elements. An integer takes one or two bytes."""
         if not self.is_integer:
             return np.dtype(_FLOATS[self.element])
         return np.dtype(f"{self.element[0]}{1 if self.element_bits <= 8 else 2}")
@@ -204,11 +206,16 @@ class NumberFormat:
     def quantize(
         self, array: Array, axis: Axes = -1, covering: tuple[float, float] | None = None
     ) -> Quantized:
-        """Encode a tensor. NaN becomes the code of zero in a type that has none.
+        """Quantise a tensor, and return the named tuple `(codes, scales, zeros, saturated)`.
+
+        The codes stand for `(codes - zeros) * scales`, and `saturated` counts the values that were out of
+        range. Scales and zeros are scalars if the whole tensor shares them. Otherwise they have the tensor's
+        shape, with one entry for each channel or block along the summed axis. Several summed axes are
+        replaced by one, which is last. NaN becomes the code of zero in a type that has no NaN.
 
         Args:
-            axis: the axis that a product sums over, or several in the order of summing. A channel is all of
-                it, and a block a part; the last block may be short.
+            axis: the axis that a matrix product sums over, or several in the order of summing. A channel is
+                the whole length of it, and a block a part; the last block may be short.
             covering: a calibrated range, for a format with one scale for the tensor. Any other scale comes
                 from the finite values that share it.
         """
@@ -227,7 +234,10 @@ class NumberFormat:
     def round(
         self, array: Array, axis: Axes = -1, covering: tuple[float, float] | None = None
     ) -> tuple[Array, int]:
-        """The values that `quantize` stands for, in the array's type, and how many saturated. NaN stays."""
+        """Round a tensor to this format, and return the rounded values and the number that saturated.
+
+        The values keep the array's float type, and NaN stays NaN. The arguments are those of `quantize`.
+        """
         array = np.asarray(array)
         if self.element == "float32" and self.scaling is None and array.dtype.itemsize <= 4:
             return array, 0
@@ -242,7 +252,7 @@ class NumberFormat:
             return groups.ungrouped(codes).astype(dtype, copy=False), saturated
 
     def _encode(self, groups: _Groups, covering: tuple[float, float] | None) -> Quantized:
-        """In the shape of the groups, with codes that are floats and are counted from the zero point."""
+        """Quantise in the shape of the groups. The codes are floats, counted from the zero point."""
         x, (low, high) = groups.values, self.code_range
         scales, zeros = _ONE, _ZERO
         with np.errstate(all="ignore"):
@@ -299,6 +309,7 @@ class NumberFormat:
 
     @classmethod
     def parse_setting(cls, data: Any, path: KeyPath, base: Path | None) -> Self:
+        """Create a format from an option's value. The core calls this when it parses options."""
         if not isinstance(data, str):
             raise setting_error(path, f"expected the name of a number format, got {data!r}. {_KNOWN}")
         try:
@@ -308,6 +319,7 @@ class NumberFormat:
 
     @classmethod
     def setting_schema(cls) -> dict[str, Any]:
+        """The JSON Schema of the option's value."""
         return {"type": "string", "examples": ["float32", "bfloat16", "int8", "int4_block32", "mxfp4"]}
 
     def replace(self, **changes: Any) -> Self:

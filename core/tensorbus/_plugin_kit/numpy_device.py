@@ -1,4 +1,4 @@
-"""The short way to a device: a table of NumPy kernels, run node by node."""
+"""A base class for devices that run a table of NumPy kernels, node by node."""
 
 from __future__ import annotations
 
@@ -17,12 +17,13 @@ from tensorbus._plugin_kit.simulated_memory import SimulatedMemory
 
 
 class NumpyDevice(Device):
-    """A device that is a table of kernels.
+    """The base class of a device that runs NumPy functions. A subclass sets only `name` and `kernels`.
 
     Attributes:
-        kernels: a function for each operator name. It takes the node's inputs by position and its
-            attributes by keyword, and returns an array or a tuple of them. None stands for the core's kernel.
-        dtypes: the element types that a node's first input may have, or None for all.
+        kernels: the function for each operator that the device takes, by `op_name`. It gets the node's inputs
+            by position and its attributes by keyword, and returns an array or a tuple of them. None stands
+            for the core's own kernel.
+        dtypes: the names of the element types that a node's first input may have, or None for all.
     """
 
     kernels: Mapping[str, Callable[..., Any] | None] = {}
@@ -41,9 +42,10 @@ class NumpyDevice(Device):
 
 
 class NumpyTask(Task):
-    """Runs a subgraph one node at a time, on the given kernels or else the core's.
+    """A task that runs any subgraph one node at a time, with NumPy.
 
-    On a device with its own memory the weights are uploaded, so that they count against its capacity.
+    `kernels` is a table as in `NumpyDevice`, and the core's own kernels run the operators that it lacks. On a
+    device with its own memory the weights are uploaded, so that they count against its capacity.
     """
 
     def __init__(
@@ -102,7 +104,7 @@ class _NumpyPlan(Plan):
         return [self._on_device(values[value], launch) for value in task.subgraph.outputs]
 
     def _on_device(self, array: Array, launch: Launch) -> Any:
-        """A simulator computes in its own memory, so no bytes cross its border."""
+        """Store a result. A simulator writes straight into its memory, so that no copy is counted."""
         memory = self._task.memory
         if not isinstance(memory, SimulatedMemory):
             return launch.write(array)

@@ -9,12 +9,12 @@ from tensorbus._graph import Array, attributes, constant, is_constant, op_name
 
 
 def fold_batch_norm(node: ir.Node, norm: ir.Node) -> tuple[Array, Array] | None:
-    """The weights and bias with which a Conv or Gemm alone gives the output of `norm`, which follows it.
+    """Fold the BatchNormalization `norm` into the Conv or Gemm before it, and return new weights and bias.
 
-    The weights keep their layout and type. A Gemm's `alpha` and `beta` are folded in, so take both as 1.
-    The result is None unless `norm` is a BatchNormalization with fixed statistics, all parameters are
+    The graph is not changed. The weights keep their layout and type. A Gemm's `alpha` and `beta` are folded
+    in too, so take both as 1. The result is None unless `norm` has fixed statistics, all parameters are
     constants, and the new ones are finite. Find the pair with `match_chain`, which makes sure that nothing
-    else needs the tensor between them.
+    else reads the tensor between them.
     """
     if op_name(node) not in ("Conv", "Gemm") or op_name(norm) != "BatchNormalization":
         return None

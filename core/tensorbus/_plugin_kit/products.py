@@ -16,12 +16,17 @@ _PRODUCTS = (*_CONVOLUTIONS, *_RECURRENT, "MatMul", "Gemm", "MatMulInteger", "QL
 
 
 class MatrixProduct(NamedTuple):
-    """`repeats` products of [rows, taps x depth] by [taps x depth, columns].
+    """The dimensions of the matrix multiplications that a node amounts to, for a simulator's cost model.
+
+    The node does `repeats` products of a [rows, taps x depth] matrix by a [taps x depth, columns] one.
 
     Attributes:
-        repeats: a convolution's groups, a batch of right sides, or a recurrent layer's steps.
-        taps: the positions in a convolution's window.
-        overlap: how many rows share each element of the left side, before its windows are unfolded.
+        repeats: a convolution's groups, the size of a batch of right operands, or a recurrent layer's steps.
+        rows: the rows of the result. A convolution has one for each output position in the batch.
+        depth: the length of the summed axis. For a convolution, the input channels of one group.
+        columns: the columns of the result. For a convolution, the output channels of one group.
+        taps: the number of positions in a convolution's window.
+        overlap: in how many of a convolution's windows an input element lies, on average.
     """
 
     repeats: int
@@ -33,11 +38,12 @@ class MatrixProduct(NamedTuple):
 
     @property
     def multiplications(self) -> int:
+        """The number of multiply-adds in all the products."""
         return self.repeats * self.rows * self.depth * self.taps * self.columns
 
     @classmethod
     def of(cls, node: ir.Node, binding: Binding) -> MatrixProduct | None:
-        """None for a node that is no convolution, matrix product, Einsum or recurrent layer."""
+        """The products of a convolution, matrix product, Einsum or recurrent node, or None for any other."""
         name, given = op_name(node), attributes(node)
         if name not in _PRODUCTS or len(node.inputs) < 2:
             return None

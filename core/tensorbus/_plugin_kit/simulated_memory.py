@@ -15,7 +15,15 @@ ALIGNMENT = 64
 
 
 class SimulatedMemory(Memory):
-    """Device memory for a simulator: handles are plain numbers, and only `view` shows the bytes."""
+    """A ready-made `Memory` for simulators, backed by host arrays.
+
+    Its handles are plain numbers, so kernels reach a buffer's bytes through `view`. Using a freed handle, or
+    going past the end of an allocation, raises `DeviceError`.
+
+    Attributes:
+        capacity: its size in bytes, or None for no limit.
+        used: the bytes that are allocated now.
+    """
 
     def __init__(self, capacity: int | None = None) -> None:
         self.capacity = capacity
@@ -52,10 +60,11 @@ class SimulatedMemory(Memory):
         out[...] = self._view(handle, out.dtype, out.shape)
 
     def view(self, buffer: Buffer) -> Array:
-        """The buffer's contents, in place, for the simulator's kernels."""
+        """A writable NumPy array over a buffer's bytes, without a copy."""
         return self._view(buffer.handle, buffer.dtype, buffer.shape, buffer.offset)
 
     def is_allocated(self, handle: int) -> bool:
+        """Whether a handle has been allocated and not yet freed."""
         return handle in self._blocks
 
     def _new_block(self, nbytes: int) -> Array:
@@ -75,7 +84,7 @@ class SimulatedMemory(Memory):
 
 
 def aligned_bytes(nbytes: int) -> Array:
-    """Uninitialised host memory that starts on a cache line."""
+    """Allocate an uninitialised uint8 array whose address is a multiple of 64."""
     block = np.empty(nbytes + ALIGNMENT, np.uint8)
     start = -block.ctypes.data % ALIGNMENT
     return block[start : start + nbytes]

@@ -18,21 +18,22 @@ _RESHAPES = frozenset({"Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze"}
 
 
 class WorkspaceLayout:
-    """Lays out the tensors of a subgraph for one binding, for a device that runs claim after claim.
+    """The places of a subgraph's tensors in the workspace, for a device that runs one claim after another.
 
-    Tensors that are never alive together share bytes of the workspace. A claim that only reshapes needs no
-    work: its result is an alias of its input. Tensors inside a claim get no room.
+    Create it in `Task.bind`, and call `tensors` in each launch. Tensors that are never alive together share
+    bytes. A claim that only reshapes needs no work: its result is an alias of its input. Tensors that stay
+    inside a claim get no room, and the subgraph's outputs get allocations of their own.
 
     Args:
-        alignment: every offset is a multiple of this.
-        claims: the steps to lay out for, in running order, if the device groups the nodes differently.
+        alignment: every offset is a multiple of this, which is 64 by default.
+        claims: the groups of nodes in running order, if they differ from the subgraph's `claims`.
 
     Attributes:
         nbytes: the size of the workspace, for `Plan.workspace_bytes`.
-        claims: those that have work to do, in running order.
-        offsets: where each tensor that lies in the workspace starts, aliases included.
-        aliases: for each tensor that is another under a new shape, that other.
-        regions: the same places, for `Plan.memory_map`.
+        claims: the claims that have work to do, in running order.
+        offsets: the offset of each value that lies in the workspace, aliases included.
+        aliases: for each value that is only a reshape of another, that other value.
+        regions: the offsets and sizes as `MemoryRegion`s, for `Plan.memory_map`.
     """
 
     def __init__(
@@ -79,9 +80,10 @@ class WorkspaceLayout:
     def tensors(
         self, inputs: Sequence[Any], launch: Launch, fixed: Mapping[ir.Value, Any]
     ) -> dict[ir.Value, Any]:
-        """The tensor of every value for one launch. `fixed` holds the constants and parameters on the device.
+        """Return the tensor of every value for one launch.
 
-        This allocates the outputs. The other results are views of the launch's workspace.
+        `fixed` holds the tensors of the subgraph's constants and parameters, which the device has uploaded.
+        The outputs are newly allocated, and the other results are views of the launch's workspace.
         """
         tensors = {**fixed, **dict(zip(self._inputs, inputs, strict=True))}
         for value in self._allocated:
@@ -101,7 +103,7 @@ class WorkspaceLayout:
 
 
 def claim_results(subgraph: Subgraph, claim: Claim) -> list[ir.Value]:
-    """The values that leave a claim. Those inside it need never exist on the device."""
+    """The values of a claim that are read outside it. The others need never exist on the device."""
     members = set(claim.nodes)
     return [
         value
@@ -112,7 +114,7 @@ def claim_results(subgraph: Subgraph, claim: Claim) -> list[ir.Value]:
 
 
 def _stored_results(subgraph: Subgraph, claim: Claim) -> list[ir.Value]:
-    """A kernel also writes the results that nothing reads, such as the indices of a TopK."""
+    """The values of a claim that need memory. A kernel also writes unread ones, such as TopK's indices."""
     unread = [value for node in claim.nodes for value in node.outputs if not subgraph.consumers(value)]
     return [*claim_results(subgraph, claim), *unread]
 

@@ -10,25 +10,32 @@ from tensorbus._graph import Array, DType
 
 
 class TaskWrapper(Task):
-    """A base for `tensorbus_wrap_task`: override `launch`. The core closes the wrapped task itself."""
+    """The base class of a task that wraps another, to return from the hook `tensorbus_wrap_task`.
+
+    Override `launch` to watch or change each launch. The core closes the wrapped task itself.
+
+    Attributes:
+        task: the wrapped task.
+    """
 
     def __init__(self, task: Task) -> None:
         self.task = task
 
     def bind(self, binding: Binding) -> Plan:
+        """Bind the wrapped task, and return a plan whose launches go through this wrapper's `launch`."""
         return _WrappedPlan(self, self.task.bind(binding))
 
     def launch(self, plan: Plan, inputs: Sequence[Any], launch: Launch) -> Sequence[Any]:
-        """Run a plan of the wrapped task."""
+        """Launch `plan`, which is a plan of the wrapped task, and return its outputs."""
         return plan.launch(inputs, launch)
 
 
 PLAN_FIELDS = tuple(Plan.__annotations__)
-"""What a plan says of itself, such as `steps`."""
+"""The names of a plan's public attributes, such as `steps`."""
 
 
 class PlanWrapper(Plan):
-    """A plan with all the fields of another, and room in its workspace for the `variant`, if any."""
+    """The base of a plan that wraps another. Its workspace also fits `variant`, a second plan it runs."""
 
     def __init__(self, plan: Plan, variant: Plan | None = None) -> None:
         self.plan = plan
@@ -82,7 +89,7 @@ class LaunchProxy(Launch):
 
 
 class BlockingLaunch(LaunchProxy):
-    """A launch that lasts until its work has ended, so that it can be timed."""
+    """A launch that waits for deferred work at once, so that the work can be timed."""
 
     def defer(self, wait: Callable[[], object]) -> None:
         wait()

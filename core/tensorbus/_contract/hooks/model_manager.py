@@ -14,24 +14,24 @@ if TYPE_CHECKING:
 
 @hookspec
 def tensorbus_front_ends() -> Iterable[FrontEnd]:
-    """Return readers of model formats."""
+    """Return a `FrontEnd` for each model format that the plugin reads."""
 
 
 @hookspec
 def tensorbus_model_loaded(model_id: int, model: Any) -> None:
-    """The model manager has loaded a `tensorbus.Model`."""
+    """Called when the model manager has loaded a model. `model` is a `tensorbus.Model`."""
 
 
 @hookspec
 def tensorbus_request_done(
     model_id: int, index: int, error: Exception | None, outputs: Mapping[str, Array] | None
 ) -> None:
-    """A request to the model manager has finished, with `outputs` or with an `error`."""
+    """Called when a request to the model manager has finished, with `outputs` or with an `error`."""
 
 
 @hookspec
 def tensorbus_model_unloaded(model_id: int) -> None:
-    """The model manager has unloaded a model, and its memory is free."""
+    """Called when the model manager has unloaded a model, and its memory is free."""
 
 
 @hookspec(firstresult=True)

@@ -14,9 +14,9 @@ from tensorbus._ops import Operator
 
 @hookspec(firstresult=True)
 def tensorbus_load_task(subgraph: Subgraph, device: Device, session: Session) -> Task | None:
-    """Return the executor of a known subgraph or an unknown node, or None to pass.
+    """Return a task for a subgraph in place of the device's own, or None to pass.
 
-    The first result counts. With none, the core calls the device's `compile`.
+    The first result counts. If there is none, the core calls the device's `compile`.
     """
 
 
