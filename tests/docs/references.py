@@ -41,7 +41,7 @@ def plugin_api_parts():
     yield "# The names of `tensorbus.plugin`"
     yield """\
 This page lists everything that a plugin may import, in alphabetical order.
-[Writing plugins](plugins.md#the-names) says which twenty names most devices need, and how they fit together."""
+[Writing plugins](plugins.md#the-names) says which twenty names most devices need."""
     for name in sorted(tensorbus.plugin.__all__, key=str.lower):
         yield f"## `{name}`"
         match definition(tensorbus.plugin, name):
