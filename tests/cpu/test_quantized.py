@@ -120,6 +120,16 @@ GRAPHS = {
         "y = MatMulInteger(x, w, z, wz)", *xs(u8, (5, 70)),
         types={"y": "i4"}, w=integers(u8, 70, 11), z=u8(255), wz=integers(u8, 11),
     ),
+    "winograd": graph(
+        "y = ConvInteger<pads = [1, 2, 0, 1]>(x, w, z, wz)",
+        *xs(u8, (2, 18, 7, 9), (1, 18, 2, 1)),
+        types={"y": "i4"}, w=integers(u8, 21, 18, 3, 3), z=u8(200), wz=u8(3),
+    ),
+    "winograd's greatest sums": graph(
+        "y = ConvInteger(x, w, z, wz) y_beyond = ConvInteger(x, v, z, wz)",
+        {"x": np.full((1, 920, 10, 10), 255, u8)}, types={"y": "i4", "y_beyond": "i4"},
+        w=np.full((16, 920, 3, 3), 254, u8), v=np.full((16, 920, 3, 3), 255, u8), z=u8(0), wz=u8(0),
+    ),
     "ties and saturation": graph(
         "y = QuantizeLinear(x, s, z) y_plain = QuantizeLinear(x, s) y_wide = QuantizeLinear(x, s, wide)",
         {"x": _EDGES}, types={"y": i8, "y_plain": u8, "y_wide": "u2"}, s=0.5, z=i8(-1), wide=np.uint16(301),
@@ -173,6 +183,14 @@ def test_exact_on_two_threads(name, monkeypatch):
     monkeypatch.setattr(plan, "_CYCLES_PER_CHUNK", 1)
     monkeypatch.setattr(plan, "_CYCLES_TO_WAKE", 0)
     check(GRAPHS[name], threads=2)
+
+
+def test_winograd_takes_integers_unless_its_sums_could_overflow():
+    case = GRAPHS["winograd's greatest sums"]
+    with tensorbus.load(case.model()) as model:
+        model.run(case.feeds[0])
+        labels = [step.label for step in model.steps if "Conv" in step.label]
+    assert labels == ["WinogradConvInteger(int8)", "ConvInteger(int8)"]
 
 
 class EmulatedVnni(ByteGemm):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from typing import TYPE_CHECKING
 
 from tensorbus.plugin import (
@@ -12,6 +13,7 @@ from tensorbus.plugin import (
     Session,
     Subgraph,
     Task,
+    TensorbusWarning,
     fork_safe_lock,
     has_reference,
     op_name,
@@ -27,6 +29,11 @@ _ENGINE = "tensorbus_cpu.engine"
 
 def _slow_tier(node: Node, session: Session) -> str:
     return "numpy" if op_name(node) in session.operators else "reference"
+
+
+def _warn_of_float32(session: Session, reason: str) -> None:
+    message = f"{session.device_name} computes in float32, not in the bfloat16 that `precision` asks for: {reason}"
+    warnings.warn(message, TensorbusWarning, stacklevel=2)
 
 
 class _NumpyOnly(NumpyTask):
@@ -55,6 +62,8 @@ class CpuDevice(Device):
             from tensorbus_cpu._jit.target import choose_target
 
             choose_target(session.options.isa, session.device_name)
+        if session.options.precision == "bfloat16" and not session.options.jit:
+            _warn_of_float32(session, "the option `jit` is off")
 
     def takes_fused(self, options: CpuOptions) -> bool:
         return options.jit
@@ -101,6 +110,7 @@ class CpuDevice(Device):
         from tensorbus_cpu._jit.cache import ObjectCache, default_folder
         from tensorbus_cpu._jit.engine import Engine
         from tensorbus_cpu._jit.library import Library
+        from tensorbus_cpu._jit.precision import bfloat16_obstacle
         from tensorbus_cpu._jit.target import choose_target
         from tensorbus_cpu._jit.threads import Pool, usable_cores
 
@@ -110,4 +120,9 @@ class CpuDevice(Device):
         threads = options.threads or usable_cores()
         if threads > 1 and threads not in self._pools:
             self._pools[threads] = Pool(threads, library)
-        return Engine(library, self._pools.get(threads), session.operators, winograd=options.winograd)
+        bfloat16 = options.precision == "bfloat16"
+        if bfloat16 and (obstacle := bfloat16_obstacle(library)):
+            _warn_of_float32(session, obstacle)
+            bfloat16 = False
+        pool = self._pools.get(threads)
+        return Engine(library, pool, session.operators, winograd=options.winograd, bfloat16=bfloat16)

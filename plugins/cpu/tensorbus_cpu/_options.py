@@ -16,6 +16,10 @@ class CpuOptions:
     isa: Literal["auto", "avx512", "avx2", "sse", "portable"] = field(
         default="auto", metadata={"help": "the instruction set to generate code for; at most the host's"}
     )
+    precision: Literal["float32", "bfloat16"] = field(
+        default="float32",
+        metadata={"help": "what products round their factors to, where the processor can; sums stay float32"},
+    )
     jit: bool = field(default=True, metadata={"help": "generate native code; without it NumPy does the work"})
     reference: bool = field(
         default=True, metadata={"help": "fall back to onnx.reference for operators that have no kernel"}

@@ -16,7 +16,7 @@ from tensorbus_cpu._jit.kernel import Kernel
 from tensorbus_cpu._jit.kernels.expression import LOAD, Access, Expression, Source, Term
 from tensorbus_cpu._jit.kernels.map import Map
 from tensorbus_cpu._jit.llvm import Type
-from tensorbus_cpu._jit.tensors import Order, Storage, Tensor, is_native, plain_order
+from tensorbus_cpu._jit.tensors import BFLOAT16, FLOAT32, Order, Storage, Tensor, is_native, plain_order
 
 AnyKernel = TypeVar("AnyKernel", bound=Kernel)
 
@@ -43,6 +43,7 @@ class Program:
         self.target = engine.library.target
         self.weights = engine.weights
         self.winograd = engine.winograd
+        self.bfloat16 = engine.bfloat16
         self.threads = engine.pool.threads if engine.pool else 1
         self.steps: list[NativeStep | NumpyStep] = []
         self.fresh: dict[int, Tensor] = {}
@@ -69,6 +70,10 @@ class Program:
         """Of a kernel's code. Those that `load` gave are found by identity, since hashing one is slow."""
         found = self._loaded.get(id(kernel))
         return self._library.address(kernel) if found is None else found[1]
+
+    def factor_type(self, depth: int | None) -> DType:
+        """The type of both sides of a product whose rows lie in runs of this length, if that is fixed."""
+        return BFLOAT16 if self.bfloat16 and depth and depth % 2 == 0 else FLOAT32
 
     def step(self, label: str, nodes: Iterable[Node]) -> Callable[[Bind], None]:
         """Add a step: decorates the function that gives its calls for each set of shapes."""
@@ -101,7 +106,7 @@ class Program:
         return self._copies[key]
 
     def copier(self, source: DType, target: DType, access: Access) -> Map:
-        """The kernel that copies views, bit for bit or between float32 and float16."""
+        """The kernel that copies views, bit for bit or from one type of float to another."""
         read, written = (raw_type(source),) * 2 if source == target else (Type.of(source), Type.of(target))
         return self.load(Map(Expression((Term(LOAD, (0,)),), (Source(read, access),), written)))
 

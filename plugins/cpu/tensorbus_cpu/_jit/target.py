@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import ctypes
 import functools
+import sys
 from dataclasses import dataclass
 
 from tensorbus.plugin import ConfigError
@@ -17,6 +19,10 @@ _X86_LEVELS = {
     "sse": ("x86-64-v2", _SSE, 4, 16),
     "portable": ("x86-64", frozenset[str](), 4, 16),
 }
+
+_ARM = ("aarch64", "arm64")
+# LLVM does not detect these. Each has an entry and a bit in Linux's auxiliary vector, and a name on macOS.
+_ARM_FEATURES = {"dotprod": (16, 20, b"FEAT_DotProd"), "bf16": (26, 14, b"FEAT_BF16")}
 
 
 @dataclass(frozen=True)
@@ -36,7 +42,7 @@ class Target:
 
     @property
     def is_arm(self) -> bool:
-        return self.triple.startswith(("aarch64", "arm64"))
+        return self.triple.startswith(_ARM)
 
     @property
     def is_windows(self) -> bool:
@@ -57,6 +63,19 @@ def x86_target(isa: str, triple: str) -> Target:
     return Target(isa, triple, *_X86_LEVELS[isa])
 
 
+def _arm_features() -> frozenset[str]:
+    def is_present(entry: int, bit: int, name: bytes) -> bool:
+        answer, size = ctypes.c_int32(0), ctypes.c_size_t(4)
+        if sys.platform == "linux":
+            answer.value = ctypes.CDLL(None).getauxval(ctypes.c_ulong(entry)) >> bit & 1
+        elif sys.platform == "darwin":
+            key, nothing = b"hw.optional.arm." + name, ctypes.c_size_t(0)
+            ctypes.CDLL(None).sysctlbyname(key, ctypes.byref(answer), ctypes.byref(size), None, nothing)
+        return answer.value == 1
+
+    return frozenset(feature for feature, where in _ARM_FEATURES.items() if is_present(*where))
+
+
 @functools.cache
 def host_targets() -> dict[str, Target]:
     """What this machine can run, best first."""
@@ -64,7 +83,8 @@ def host_targets() -> dict[str, Target]:
 
     triple = binding.get_process_triple()
     if not triple.startswith("x86_64"):
-        return {"portable": Target("portable", triple, "generic", frozenset(), 4, 32)}
+        features = _arm_features() if triple.startswith(_ARM) else frozenset()
+        return {"portable": Target("portable", triple, "generic", features, 4, 32)}
     present = frozenset(name for name, found in binding.get_host_cpu_features().items() if found)
     targets = {isa: x86_target(isa, triple) for isa, level in _X86_LEVELS.items() if level[1] <= present}
     best = next(iter(targets.values()))

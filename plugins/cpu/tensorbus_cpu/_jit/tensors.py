@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple, TypeAlias
 
+import ml_dtypes
 import numpy as np
 
 from tensorbus.plugin import Array, Binding, DType, Shape, TensorInfo
@@ -21,12 +22,18 @@ Order: TypeAlias = tuple[int, ...]
 Sizes: TypeAlias = tuple[int, ...]
 
 FLOAT32: DType = np.dtype(np.float32)
+BFLOAT16: DType = np.dtype(ml_dtypes.bfloat16)
 _NATIVE = frozenset(map(np.dtype, ("?", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f2", "f4", "f8")))
 
 
 def is_native(found: TensorInfo) -> bool:
     """Whether kernels can read such a value. Strings, sequences and rare types stay Python objects."""
     return found.kind == "tensor" and found.dtype in _NATIVE and found.shape is not None
+
+
+def per_word(dtype: DType) -> int:
+    """How many elements share a word of 32 bits, which is what a product moves."""
+    return FLOAT32.itemsize // dtype.itemsize
 
 
 def plain_order(rank: int) -> Order:
@@ -149,6 +156,13 @@ class View(NamedTuple):
         shape, strides = list(self.shape), list(self.strides)
         shape[axis], strides[axis] = count, strides[axis] * step
         return self.restrided(shape, strides, start * self.strides[axis])
+
+    def as_words(self) -> View:
+        """The same starts of rows, counted in words of 32 bits. Each must begin a word."""
+        if self.dtype == FLOAT32:
+            return self
+        strides = tuple(stride // per_word(self.dtype) for stride in self.strides)
+        return View(self.storage, FLOAT32, self.shape, strides, self.offset // per_word(self.dtype))
 
     def unsqueezed(self, axis: int) -> View:
         shape, strides = self.shape, self.strides

@@ -9,13 +9,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import ClassVar
 
+from tensorbus.plugin import DType
 from tensorbus_cpu._jit.kernel import Call, Kernel, KernelFunction
 from tensorbus_cpu._jit.kernels.expression import Evaluator, Expression, expression_arguments
-from tensorbus_cpu._jit.kernels.gemm import Gemm, Tile
+from tensorbus_cpu._jit.kernels.gemm import Gemm, Tile, gemm_for
 from tensorbus_cpu._jit.kernels.space import Space, space
 from tensorbus_cpu._jit.llvm import F32, I64, fma, minimum, transposed
 from tensorbus_cpu._jit.target import Target
-from tensorbus_cpu._jit.tensors import View
+from tensorbus_cpu._jit.tensors import View, per_word
 
 _BLOCK = 128
 
@@ -90,10 +91,14 @@ class Dot(Kernel):
                             pointers[0][homes[row]] = results.lane(lane)
 
 
-def product_kernel(target: Target, run: int, columns: int, epilogue: Expression) -> Gemm | Dot:
-    """The better of the two for fixed weights."""
-    narrow = 2 * columns < target.lanes and run >= target.lanes
+def is_narrow(target: Target, columns: int) -> bool:
+    return 2 * columns < target.lanes
+
+
+def product_kernel(target: Target, run: int, columns: int, epilogue: Expression, factors: DType) -> Gemm | Dot:
+    """The better of the two for fixed weights. `factors` are float32 if the product `is_narrow`."""
+    narrow = is_narrow(target, columns) and run >= target.lanes
     if not narrow or not all(source.uniform for source in epilogue.sources):
-        return Gemm.of(Tile.choose(target, columns), run, columns, epilogue)
+        return gemm_for(factors).of(Tile.choose(target, columns), run // per_word(factors), columns, epilogue)
     sources = tuple(source._replace(access="broadcast") for source in epilogue.sources)
     return Dot(run % target.lanes != 0, epilogue._replace(sources=sources))

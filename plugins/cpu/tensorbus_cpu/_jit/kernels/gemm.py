@@ -12,12 +12,13 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple, Self
 
+from tensorbus.plugin import DType
 from tensorbus_cpu._jit.kernel import Call, Kernel, KernelFunction
 from tensorbus_cpu._jit.kernels.expression import Evaluator, Expression, expression_arguments
 from tensorbus_cpu._jit.kernels.space import Space, space
-from tensorbus_cpu._jit.llvm import F32, I64, Function, Pointer, Value, Variable, fma, minimum, select
+from tensorbus_cpu._jit.llvm import F32, I64, Function, Pointer, Value, Variable, bfloat16, fma, minimum, select
 from tensorbus_cpu._jit.target import Target
-from tensorbus_cpu._jit.tensors import View
+from tensorbus_cpu._jit.tensors import FLOAT32, View
 
 _MOST_ROWS = 144  # in a block, whose sums and offsets are on the stack
 _LEFT_BYTES = 256 << 10  # a block of the left side stays in L2
@@ -181,7 +182,7 @@ class Gemm(Kernel):
                         self._tile(k, row_starts + top, remaining, part, partial, output)
 
     def multiply_add(self, left: Value, right: Value, total: Value) -> Value:
-        """One step of depth for one vector of sums. Integer products replace it."""
+        """One step of depth for one vector of sums. Narrower types replace it."""
         return fma(left, right, total)
 
     @property
@@ -267,6 +268,22 @@ class Gemm(Kernel):
                 for at in k.range(whole, length):
                     step([row + (offset + at) for row in rows], right + at * tile.width, 0)
         return [[total.value for total in line] for line in totals]
+
+
+class BFloat16Gemm(Gemm):
+    """Both sides are words of two bfloat16, which `Gemm` moves as it moves floats."""
+
+    def multiply_add(self, left: Value, right: Value, total: Value) -> Value:
+        return bfloat16.multiply_add(left, right, total)
+
+
+def gemm_for(factors: DType) -> type[Gemm]:
+    return Gemm if factors == FLOAT32 else BFloat16Gemm
+
+
+def labelled(name: str, factors: DType) -> str:
+    """A product's label in profiles."""
+    return name if factors == FLOAT32 else f"{name}({factors})"
 
 
 class _Output(NamedTuple):

@@ -27,6 +27,7 @@ _VNNI = {
     16: ("avx512vnni", "llvm.x86.avx512.vpdpbusd.512"),
     8: ("avxvnni", "llvm.x86.avx512.vpdpbusd.256"),
 }
+_SIGNED_DOT = {4: ("dotprod", "llvm.aarch64.neon.sdot.v4i32.v16i8")}
 
 
 def _intrinsic(table: dict[int, tuple[str, str]], target: Target) -> str | None:
@@ -43,16 +44,19 @@ def _accumulate(total: Value, terms: Value) -> Value:
 class ByteSums:
     """A vector of sums of products of unsigned and signed bytes, four to a lane.
 
-    Without VNNI they are kept in 16 bits until the end, which holds eight steps with unsigned nibbles.
+    Nibbles also pass for signed bytes, as Arm's dot product wants them. With no dot product, the sums are
+    kept in 16 bits until the end, which holds eight steps with nibbles.
     """
 
     def __init__(self, k: Function, initial: Value) -> None:
-        self._k, self._initial, self._dot = k, initial, _intrinsic(_VNNI, k.target)
+        self._k, self._initial = k, initial
+        self._dot = _intrinsic(_VNNI, k.target) or _intrinsic(_SIGNED_DOT, k.target)
         self._sums = k.variable(initial if self._dot else k.constant(_I16.times(2 * k.lanes), 0))
 
     @staticmethod
     def can_multiply(target: Target, unsigned_bits: int) -> bool:
-        return bool(_intrinsic(_VNNI, target) or (unsigned_bits <= 4 and _intrinsic(_BYTE_PAIRS, target)))
+        tables = (_VNNI, _BYTE_PAIRS, _SIGNED_DOT) if unsigned_bits <= 4 else (_VNNI,)
+        return any(_intrinsic(table, target) for table in tables)
 
     def add(self, unsigned: Value, signed: Value) -> None:
         k, sums, factors = self._k, self._sums.value, (unsigned.view(_I8), signed.view(_I8))
@@ -80,6 +84,8 @@ class IntegerGemm(Gemm):
     def for_weights(target: Target, weights: Array) -> type[IntegerGemm]:
         """The quickest exact kernel for weights [..., depth, columns] that have lost their zero point."""
         fits = weights.min() >= -128 and weights.max() <= 127
+        if fits and _intrinsic(_SIGNED_DOT, target):
+            return SignedByteGemm
         if fits and not _intrinsic(_VNNI, target):  # two neighbouring products must not saturate 16 bits
             pairs = np.add(weights[..., :-1:2, :], weights[..., 1::2, :], dtype=np.int16)
             fits = bool(_intrinsic(_BYTE_PAIRS, target)) and 255 * int(np.abs(pairs).max(initial=0)) < 1 << 15
@@ -110,3 +116,15 @@ class ByteGemm(IntegerGemm):
         assert multiply is not None
         pairs = k.call(multiply, _I16.times(2 * k.lanes), left, right)
         return _accumulate(total, pairs.to(I32))
+
+
+class SignedByteGemm(IntegerGemm):
+    """A word is four signed bytes, for Arm's dot product. The left side keeps its zero point."""
+
+    left = right = np.dtype(np.int8)
+
+    def multiply_add(self, left: Value, right: Value, total: Value) -> Value:
+        k, total = total.function, total.view(I32)
+        dot = _intrinsic(_SIGNED_DOT, k.target)
+        assert dot is not None
+        return k.call(dot, total.type, total, left.view(_I8), right.view(_I8)).view(F32)

@@ -5,22 +5,28 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 
-from tensorbus.plugin import Array
+from tensorbus.plugin import Array, DType
 from tensorbus_cpu._jit.kernel import Call, Kernel, KernelFunction
 from tensorbus_cpu._jit.kernels.space import Space, space
 from tensorbus_cpu._jit.llvm import F32, Type, minimum
-from tensorbus_cpu._jit.tensors import View
+from tensorbus_cpu._jit.tensors import FLOAT32, View, per_word
 from tensorbus_cpu._jit.weights import Weights
 
 
-def pack_panels(matrices: Array, width: int, weights: Weights) -> Array:
-    """From [batch, *depth, columns], with any strides, to [batch, panels, *depth, width]."""
-    batch, *depth, columns = matrices.shape
-    packed = weights.allocate((batch, -(-columns // width), *depth, width))
+def pack_panels(matrices: Array, width: int, weights: Weights, dtype: DType = FLOAT32) -> Array:
+    """From [batch, *depth, columns], with any strides, to [batch, panels, *depth, width].
+
+    With a narrower `dtype`, neighbours along the last axis of depth share a word.
+    """
+    batch, *taps, depth, columns = matrices.shape
+    sharing = per_word(dtype)
+    packed = weights.allocate((batch, -(-columns // width), *taps, depth // sharing, width))
+    source = matrices.reshape(batch, *taps, depth // sharing, sharing, columns)
+    target = packed.view(dtype).reshape(*packed.shape, sharing).swapaxes(-1, -2)
     if columns % width:
         packed[:, -1] = 0
     for panel, start in enumerate(range(0, columns, width)):
-        packed[:, panel, ..., : min(width, columns - start)] = matrices[..., start : start + width]
+        target[:, panel, ..., : min(width, columns - start)] = source[..., start : start + width]
     return packed
 
 

@@ -2,6 +2,8 @@
 
 For a tile of m x m outputs, the (m + 2) x (m + 2) patch of inputs and the weights are seen as polynomials
 and evaluated at a few points. Each point is then one matrix product over the channels, which `Gemm` does.
+
+The transforms for a tile of 2 x 2 only add and subtract. So they suit bfloat16, and are exact on integers.
 """
 
 from __future__ import annotations
@@ -18,12 +20,15 @@ import numpy as np
 from tensorbus.plugin import Array
 from tensorbus_cpu._jit.kernel import Argument, Call, Kernel, KernelFunction
 from tensorbus_cpu._jit.kernels.expression import Evaluator, Expression, expression_arguments
-from tensorbus_cpu._jit.llvm import F32, I64, Count, Pointer, Type, Value, fma, minimum, select
+from tensorbus_cpu._jit.llvm import F32, I32, I64, Count, Pointer, Type, Value, fma, minimum, select
 from tensorbus_cpu._jit.tensors import View
 
 TAPS = 3
 # Infinity is the last point. Those for 4 lie closer to 1 than the usual 1 and 2, which halves the error.
 _POINTS = {2: (0.0, 1.0, -1.0), 4: (0.0, 0.625, -0.625, 1.5, -1.5)}
+_I16 = Type("i", 16)
+WHOLE_SCALE = 4
+"""What makes the transformed weights for a tile of 2 x 2 whole numbers, if the weights are."""
 
 
 class Matrices(NamedTuple):
@@ -79,9 +84,9 @@ class Tiling(NamedTuple):
 class _Tiles:
     """Reads a `Tiling`."""
 
-    def __init__(self, k: KernelFunction, size: int) -> None:
+    def __init__(self, k: KernelFunction, size: int, element: Type = F32) -> None:
         self._k, self._size = k, size
-        self._image = k.pointer(F32)
+        self._image = k.pointer(element)
         self.channels, self._height, self._width, self._top, self._left = k.integers(5)
         self._down, self._across, self._first = k.integers(3)
 
@@ -103,10 +108,11 @@ class _Tiles:
 
 @dataclass(frozen=True)
 class WinogradInput(Kernel):
-    """An item is a tile."""
+    """An item is a tile. The image is int16 if the `result` is, and otherwise float32."""
 
     size: int
     ragged_channels: bool
+    result: Type = F32
 
     def call(self, tiling: Tiling, zeros: View, target: View) -> Call:
         """`zeros` is one pixel of padding, and `target` is [points, tiles, channels]."""
@@ -114,7 +120,8 @@ class WinogradInput(Kernel):
         return Call(self, target.shape[1], math.prod(target.shape) / 2, arguments)
 
     def emit(self, k: KernelFunction) -> None:
-        tiles, zeros, target = _Tiles(k, self.size), k.pointer(F32), k.pointer(F32)
+        element = _I16 if self.result == _I16 else F32
+        tiles, zeros, target = _Tiles(k, self.size, element), k.pointer(element), k.pointer(self.result)
         point_stride, tile_stride = k.integers(2)
         span = self.size + TAPS - 1
         patch = k.stack(I64, span * span)
@@ -125,13 +132,13 @@ class WinogradInput(Kernel):
             for channel, count in k.vectors(tiles.channels, ragged=self.ragged_channels):
                 square = (
                     [
-                        (k.at(patch[at], F32) + channel).load(k.lanes, count)
+                        (k.at(patch[at], element) + channel).load(k.lanes, count)
                         for at in range(left, span**2, span)
                     ]
                     for left in range(span)
                 )
                 for row, column in itertools.product(range(TAPS - 1, span), repeat=2):  # new to the next tile
-                    pixel = k.at(patch[row * span + column], F32)
+                    pixel = k.at(patch[row * span + column], element)
                     (pixel + (channel + tiles.channels * self.size)).prefetch(level=2)
                 point = target + (item * tile_stride + channel)
                 for value in _transformed(matrices(self.size).inputs, square):
@@ -144,7 +151,8 @@ class WinogradOutput(Kernel):
     """An item is a tile.
 
     The transforms would spread a NaN or an infinity over the tile, so one that has any is computed again
-    from the definition. Only that reads the model's own weights, whose type is `element`.
+    from the definition. Only that reads the model's own weights, whose type is `element`. If that is an
+    integer, the products are int32 and `WHOLE_SCALE` times too large, and the epilogue gets an int32's bits.
     """
 
     size: int
@@ -168,7 +176,7 @@ class WinogradOutput(Kernel):
     def emit(self, k: KernelFunction) -> None:
         size, span = self.size, self.size + TAPS - 1
         tiles, zeros, weights = _Tiles(k, size), k.pointer(F32), k.pointer(self.element)
-        products = k.pointer(F32)
+        products = k.pointer(F32 if self.element.is_float else I32)
         point_stride, tile_stride, filters, height, width = k.integers(5)
         epilogue = Evaluator(k, self.epilogue)
         image_strides, row_strides, pixel_strides = (k.integers(len(epilogue.origin)) for _ in range(3))
@@ -194,17 +202,18 @@ class WinogradOutput(Kernel):
                     for left in range(span)
                 )
                 values = list(_transformed(matrices(size).outputs, square))
+                if not self.element.is_float:
+                    values = [(value >> WHOLE_SCALE.bit_length() - 1).view(F32) for value in values]
                 for index, value in enumerate(values):
                     (sums + index * k.lanes).store(value)
-                # Every input of the patch reaches one of the corners.
-                corners = (values[a * size + b] for a, b in itertools.product((0, size - 1), repeat=2))
-                with k.when(
-                    k.fill(functools.reduce(Value.__add__, corners) * 0.0, count, 0.0).is_nan().any()
-                ):
-                    for at in k.range(0, size * size):
-                        (sums + at * k.lanes).store(
-                            from_definition(image, y + at // size, x + at % size, first, count)
-                        )
+                if self.element.is_float:
+                    # Every input of the patch reaches one of the corners.
+                    corners = (values[a * size + b] for a, b in itertools.product((0, size - 1), repeat=2))
+                    spoilt = k.fill(functools.reduce(Value.__add__, corners) * 0.0, count, 0.0).is_nan()
+                    with k.when(spoilt.any()):
+                        for at in k.range(0, size * size):
+                            value = from_definition(image, y + at // size, x + at % size, first, count)
+                            (sums + at * k.lanes).store(value)
                 for down in k.range(0, rows):
                     offsets = [
                         image * image_strides[n] + (y + down) * row_strides[n] for n in epilogue.varying

@@ -4,18 +4,21 @@ from __future__ import annotations
 
 from typing import TypeAlias
 
-from tensorbus_cpu._jit.llvm import half
-from tensorbus_cpu._jit.llvm.types import BOOL, F16, I64, U8, U16, Type
+from tensorbus_cpu._jit.llvm import bfloat16, half
+from tensorbus_cpu._jit.llvm.types import BF16, BOOL, F16, I64, U8, U16, Type
 from tensorbus_cpu._jit.llvm.values import Instructions, Operand, Value, minimum, select
 
 Count: TypeAlias = Value | None
 """How many lanes of a vector lie inside the tensor: at least one, or None for all."""
 
-_STORED = {BOOL: U8, F16: U16}
+_STORED = {BOOL: U8, F16: U16, BF16: U16}
 
 
 class Pointer:
-    """Offsets count elements. float16 is loaded and stored as float32, and a byte of bool as one bit."""
+    """Offsets count elements. float16 is loaded and stored as float32, and a byte of bool as one bit.
+
+    bfloat16 is stored from float32, and is only read as words of two, through a pointer to float32.
+    """
 
     __slots__ = ("_stored", "element", "function", "name")
 
@@ -68,6 +71,7 @@ class Pointer:
 
     def store(self, value: Value, count: Count = None) -> None:
         value = half.narrow(value) if self.element == F16 else value.to(U8) if self.element == BOOL else value
+        value = bfloat16.narrow(value) if self.element == BF16 else value
         if value.type.scalar != self._stored:
             raise TypeError(f"cannot store {value.type!r} through a pointer to {self.element!r}")
         if count is None:

@@ -13,7 +13,7 @@ _FLOATS = {16: "half", 32: "float", 64: "double"}
 
 
 class Type(NamedTuple):
-    """`kind` is NumPy's letter: f, i, u or b. A scalar has one lane."""
+    """`kind` is NumPy's letter: f, i, u, b, or V for bfloat16. A scalar has one lane."""
 
     kind: str
     bits: int
@@ -41,7 +41,7 @@ class Type(NamedTuple):
         return element if self.lanes == 1 else f"v{self.lanes}{element}"
 
     def __str__(self) -> str:
-        element = _FLOATS[self.bits] if self.is_float else f"i{self.bits}"
+        element = _FLOATS[self.bits] if self.is_float else "bfloat" if self.kind == "V" else f"i{self.bits}"
         return element if self.lanes == 1 else f"<{self.lanes} x {element}>"
 
     def literal(self, number: float) -> str:
@@ -60,6 +60,7 @@ U32 = Type("u", 32)
 U64 = Type("u", 64)
 I32 = Type("i", 32)
 I64 = Type("i", 64)
+BF16 = Type("V", 16)
 F16 = Type("f", 16)
 F32 = Type("f", 32)
 F64 = Type("f", 64)

@@ -10,19 +10,19 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tensorbus.plugin import Array, Node, Value, Window, attributes, info
+from tensorbus.plugin import Array, DType, Node, Value, Window, attributes, info
 from tensorbus_cpu._jit.binder import Binder
 from tensorbus_cpu._jit.chain import Chain
 from tensorbus_cpu._jit.constants import is_fixed
 from tensorbus_cpu._jit.kernel import Call
-from tensorbus_cpu._jit.kernels.dot import Dot, product_kernel
-from tensorbus_cpu._jit.kernels.gemm import Gemm
+from tensorbus_cpu._jit.kernels.dot import Dot, is_narrow, product_kernel
+from tensorbus_cpu._jit.kernels.gemm import Gemm, labelled
 from tensorbus_cpu._jit.kernels.pack import pack_panels
 from tensorbus_cpu._jit.lowerings.movement import Padder
 from tensorbus_cpu._jit.nodes import all_axes, input_of, on_floats, shape_of
 from tensorbus_cpu._jit.program import Program
 from tensorbus_cpu._jit.registry import Unit, lowers
-from tensorbus_cpu._jit.tensors import FLOAT32, Storage, View, channels_last, plain_order
+from tensorbus_cpu._jit.tensors import FLOAT32, Storage, View, channels_last, per_word, plain_order
 
 _FEWEST_CHANNELS_LAST = 8  # an image with fewer is read plane by plane, as it comes
 _FEWEST_IN_PLACE = 1 << 16  # elements of an image whose edges alone are padded
@@ -52,6 +52,11 @@ def weights_of(node: Node) -> tuple[Value, tuple[int, ...]]:
     return weights, info(weights).static_shape
 
 
+def _factor_type(program: Program, channels: int, filters: int) -> DType:
+    """For a group of these sizes, whose source is channels last."""
+    return FLOAT32 if is_narrow(program.target, filters) else program.factor_type(channels)
+
+
 class _Product(NamedTuple):
     """What Conv and ConvTranspose share: a padded source, and rows that are its pixels."""
 
@@ -78,7 +83,8 @@ class _Product(NamedTuple):
         results = [view.split(1, self.groups).transposed(axes) for view in results]
         assert panels.array is not None
         packed = View(panels, FLOAT32, (self.groups,), (panels.array.size // self.groups,))
-        return self.kernel.call(starts.broadcast(results[0].shape[:-1]), taps, self.run, packed, results, 1)
+        starts, sharing = starts.as_words().broadcast(results[0].shape[:-1]), per_word(source.dtype)
+        return self.kernel.call(starts, [tap // sharing for tap in taps], self.run // sharing, packed, results, 1)
 
 
 def _offsets(sizes: Sequence[int], strides: Sequence[int]) -> list[int]:
@@ -97,10 +103,11 @@ def convolution(program: Program, unit: Unit) -> None:
     window = Window.of(given, source.shape, weight_shape)
     planar = channels * groups < _FEWEST_CHANNELS_LAST and source.lies_in(plain_order(source.rank))
     order = plain_order(source.rank) if planar else channels_last(source.rank)
-    padder = Padder(program, source, order, FLOAT32) if any(window.begin + window.end) else None
+    factors = FLOAT32 if planar else _factor_type(program, channels, filters // groups)
+    padder = Padder(program, source, order, factors) if any(window.begin + window.end) else None
     if padder is None:
-        source = program.arranged(source, order, node, FLOAT32)
-    readable = source.lies_in(order) and source.dtype == FLOAT32
+        source = program.arranged(source, order, node, factors)
+    readable = source.lies_in(order) and source.dtype == factors
     if readable:
         source = program.arranged(source, order, node)
 
@@ -111,20 +118,20 @@ def convolution(program: Program, unit: Unit) -> None:
     tap_axes = depth_axes[: len(depth_axes) - joined]
     run = math.prod(weight_shape[axis] for axis in depth_axes[len(tap_axes) :])
     chain = biased_chain(program, unit)
-    kernel = product_kernel(program.target, run, filters // groups, chain.expression(unit.result, 1))
+    kernel = product_kernel(program.target, run, filters // groups, chain.expression(unit.result, 1), factors)
     tile = kernel.tile
 
     def pack(array: Array) -> Array:
         grouped = array.reshape(groups, filters // groups, channels, *kernel_shape)
         return pack_panels(
-            grouped.transpose(0, *(axis + 1 for axis in depth_axes), 1), tile.width, program.weights
+            grouped.transpose(0, *(axis + 1 for axis in depth_axes), 1), tile.width, program.weights, factors
         )
 
-    panels = program.weights.packed(weights, ("convolution", groups, planar, tile.width), pack)
+    panels = program.weights.packed(weights, ("convolution", groups, planar, tile.width, factors), pack)
     target = program.define(unit.result, channels_last(source.rank))
     product = _Product(program.load(kernel), groups, run)
 
-    @program.step("Conv", unit.nodes)
+    @program.step(labelled("Conv", factors), unit.nodes)
     def bind(binder: Binder) -> Iterator[Call]:
         image, results = binder.view(source), chain.views(binder, target)
         window = Window.of(given, image.shape, weight_shape)
@@ -197,13 +204,14 @@ def _transposed_convolution(program: Program, unit: Unit) -> None:
     weights, weight_shape = weights_of(node)
     source, groups = program.tensor(node.inputs[0]), given.get("group", 1)
     order = channels_last(source.rank)
-    source = program.arranged(source, order, node, FLOAT32)
-    padder = Padder(program, source, order, FLOAT32)
     channels, filters = weight_shape[0] // groups, weight_shape[1]
+    factors = _factor_type(program, channels, filters)
+    source = program.arranged(source, order, node, factors)
+    padder = Padder(program, source, order, factors)
     window = Window.of(given, source.shape, weight_shape, transposed=True)
     geometry = list(zip(window.kernel, window.strides, window.dilations, strict=True))
     chain = biased_chain(program, unit)
-    kernel = product_kernel(program.target, channels, filters, chain.expression(unit.result, 1))
+    kernel = product_kernel(program.target, channels, filters, chain.expression(unit.result, 1), factors)
     tile = kernel.tile
 
     def phase_of(residues: tuple[int, ...]) -> tuple[list[list[int]], Storage]:
@@ -217,16 +225,16 @@ def _transposed_convolution(program: Program, unit: Unit) -> None:
             for axis, kept in enumerate(taps, start=2):
                 chosen = chosen.take(kept, axis)
             grouped = chosen.reshape(groups, channels, *chosen.shape[1:])
-            return pack_panels(np.moveaxis(grouped, (1, 2), (-2, -1)), tile.width, program.weights)
+            return pack_panels(np.moveaxis(grouped, (1, 2), (-2, -1)), tile.width, program.weights, factors)
 
-        layout = ("phase", groups, tile.width, tuple(map(tuple, taps)))
+        layout = ("phase", groups, tile.width, factors, tuple(map(tuple, taps)))
         return taps, program.weights.packed(weights, layout, pack)
 
     phases = {residues: phase_of(residues) for residues in itertools.product(*map(range, window.strides))}
     target = program.define(unit.result, order)
     product = _Product(program.load(kernel), groups, channels)
 
-    @program.step("ConvTranspose", unit.nodes)
+    @program.step(labelled("ConvTranspose", factors), unit.nodes)
     def bind(binder: Binder) -> Iterator[Call]:
         image, whole = binder.view(source), chain.views(binder, target)
         window = Window.of(given, image.shape, weight_shape, transposed=True)

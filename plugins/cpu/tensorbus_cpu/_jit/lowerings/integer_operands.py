@@ -95,17 +95,17 @@ def centred(program: Program, weights: Quantized, axis: int) -> Array:
     return np.subtract(np.moveaxis(integers, axis, -1), 0 if zero is None else zero, dtype=np.int16)
 
 
-def unsigned_shift(side: Quantized) -> int:
-    """What makes the integers and their zero point unsigned."""
-    return 128 if dtype_of(side.integers) == np.int8 else 0
+def byte_shift(side: Quantized, dtype: DType) -> int:
+    """What brings the integers and their zero point into the range of a type of byte."""
+    return int(np.iinfo(dtype).min - np.iinfo(dtype_of(side.integers)).min)
 
 
 def converted(program: Program, node: Node, side: Quantized, dtype: DType) -> Tensor:
-    """The activations as uint8, or in a wider type less their zero point."""
+    """The activations as bytes of either sign, or in a wider type less their zero point."""
     source = dequantizer(side.real)
     at_hand = source is None or source in program.subgraph
     tensor, chain = program.tensor(side.integers if at_hand else side.real), Chain(program)
-    if tensor.dtype == dtype == np.uint8:
+    if tensor.dtype == dtype and dtype.itemsize == 1:
         return tensor
     term, element = chain.load(tensor), Type.of(dtype)
     if not at_hand:  # another stage has dequantised them, which is undone exactly
@@ -114,8 +114,8 @@ def converted(program: Program, node: Node, side: Quantized, dtype: DType) -> Te
             "quantize", steps, parameter(chain, side.zero), element=Type.of(dtype_of(side.integers))
         )
     term = chain.apply("convert", term, element=element)
-    if dtype == np.uint8:
-        term = chain.apply("Add", term, chain.constant(unsigned_shift(side), dtype))
+    if dtype.itemsize == 1:
+        term = chain.apply("Add", term, chain.constant(byte_shift(side, dtype), dtype))
     elif side.zero is not None:
         zero = chain.load(single(program.tensor(side.zero)))
         term = chain.apply("Sub", term, chain.apply("convert", zero, element=element))
@@ -134,9 +134,9 @@ class Words:
         if padded:
             self._padder = Padder(program, source, order, source.dtype)
             self._filler = self._padder.zero
-            if source.dtype == np.uint8:
+            if source.dtype.itemsize == 1:
                 chain = Chain(program)
-                term = chain.apply("convert", shifted_zero(chain, side), element=Type.of(source.dtype))
+                term = chain.apply("convert", shifted_zero(chain, side, source.dtype), element=Type.of(source.dtype))
                 self._filler = store(chain, term, self._filler, source.dtype, node)
 
     def bind(self, binder: Binder, before: Sequence[int], after: Sequence[int]) -> tuple[View, list[Call]]:
@@ -153,7 +153,7 @@ class Words:
         return View(view.storage, FLOAT32, tuple(shape), strides), calls
 
 
-def shifted_zero(chain: Chain, side: Quantized) -> int:
-    """The zero point of activations that were converted to uint8, as a float."""
-    zero = parameter(chain, side.zero)
-    return chain.apply("Add", zero, chain.constant(128)) if unsigned_shift(side) else zero
+def shifted_zero(chain: Chain, side: Quantized, dtype: DType) -> int:
+    """The zero point of activations that were converted to a type of byte, as a float."""
+    zero, shift = parameter(chain, side.zero), byte_shift(side, dtype)
+    return chain.apply("Add", zero, chain.constant(shift)) if shift else zero

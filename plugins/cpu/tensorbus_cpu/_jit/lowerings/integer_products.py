@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Hashable, Iterator
 
 import numpy as np
 
@@ -13,10 +13,11 @@ from tensorbus_cpu._jit.chain import Chain
 from tensorbus_cpu._jit.constants import is_fixed
 from tensorbus_cpu._jit.kernel import Call
 from tensorbus_cpu._jit.kernels.gemm import Tile
-from tensorbus_cpu._jit.kernels.integer_gemm import IntegerGemm
+from tensorbus_cpu._jit.kernels.integer_gemm import IntegerGemm, ShortGemm
 from tensorbus_cpu._jit.kernels.pack import pack_panels
 from tensorbus_cpu._jit.llvm import F32, I32, Type
-from tensorbus_cpu._jit.lowerings import block_weights, winograd  # noqa: F401 - registered first, so tried last
+from tensorbus_cpu._jit.lowerings import block_weights  # noqa: F401 - registered first, so tried last
+from tensorbus_cpu._jit.lowerings.winograd import lower_winograd, suits_integers, transformed_panels
 from tensorbus_cpu._jit.lowerings.convolution import _offsets, _Product
 from tensorbus_cpu._jit.lowerings.elementwise import lower_chain
 from tensorbus_cpu._jit.lowerings.integer_operands import (
@@ -28,7 +29,7 @@ from tensorbus_cpu._jit.lowerings.integer_operands import (
     converted,
     operands,
     shifted_zero,
-    unsigned_shift,
+    byte_shift,
 )
 from tensorbus_cpu._jit.lowerings.quantization import can_dequantize, is_single, parameter
 from tensorbus_cpu._jit.lowerings.sliding import _slide
@@ -100,20 +101,23 @@ def _pack(
         words = rows.view(FLOAT32).reshape(groups, columns // groups, -1)
         return pack_panels(words.transpose(0, 2, 1), width, program.weights)
 
+    return _packed(program, node, (kind, column_axis(node), groups, width), pack)
+
+
+def _packed(program: Program, node: Node, layout: Hashable, pack: Callable[[Array], Array]) -> Storage:
     side = _sides(node)[1]
     zero = constant(side.zero)
     assert side.integers is not None
-    layout = (kind, column_axis(node), groups, width, None if zero is None else zero.tobytes())
-    return program.weights.packed(side.integers, layout, pack)
+    return program.weights.packed(side.integers, (layout, None if zero is None else zero.tobytes()), pack)
 
 
 def _total(chain: Chain, node: Node, weights: Array, kind: type[IntegerGemm], trailing_axes: int) -> int:
     """The int32 sum of products, with both zero points taken off."""
     left, term = _sides(node)[0], chain.apply("view", chain.accumulator(), element=I32)
-    if kind.left != np.uint8 or (left.zero is None and not unsigned_shift(left)):
+    if kind.left.itemsize > 1 or (left.zero is None and not byte_shift(left, kind.left)):
         return term
     sums = weights.reshape(-1, weights.shape[-1]).sum(0, _INT32).reshape(-1, *[1] * trailing_axes)
-    zero = chain.apply("convert", shifted_zero(chain, left), element=I32)
+    zero = chain.apply("convert", shifted_zero(chain, left, kind.left), element=I32)
     return chain.apply("Sub", term, chain.apply("Mul", zero, chain.constant(sums, _INT32)))
 
 
@@ -186,6 +190,9 @@ def _convolution(program: Program, unit: Unit) -> None:
     *kernel_shape, channels, filters = weights.shape
     weight_shape, groups, rank = (filters, channels, *kernel_shape), given.get("group", 1), weights.ndim
     kind = IntegerGemm.for_weights(program.target, weights)
+    keeps_shape = shape_of(unit.result) == shape_of(node.outputs[0])  # its epilogue cannot broadcast
+    if kind is ShortGemm and keeps_shape and suits_integers(program, node, weights):
+        return _winograd(program, unit, weights)
     tile, per_word = Tile.choose(program.target, filters // groups), WORD // kind.left.itemsize
     panels = _pack(program, node, weights, kind, groups, tile.width)
 
@@ -211,6 +218,17 @@ def _convolution(program: Program, unit: Unit) -> None:
         taps = _offsets(kernel_shape[:apart], gaps[:apart])
         yield from calls
         yield product.call(image, window.strides, window.output, taps, panels, chain.views(binder, target))
+
+
+def _winograd(program: Program, unit: Unit, weights: Array) -> None:
+    """In int16, where Winograd's method is exact. Products of bytes are quicker still, but have no room for it."""
+    node, (left, right), dtype = unit.node, _sides(unit.node), ShortGemm.left
+    filters_first = weights.transpose(3, 2, 0, 1)
+    panels = _packed(program, node, "winograd", lambda _: transformed_panels(program, filters_first, 2, dtype))
+    source = program.arranged(converted(program, node, left, dtype), channels_last(4), node)
+    chain = Chain(program)
+    _finish(chain, unit, _total(chain, node, weights, ShortGemm, 2), 2)
+    lower_winograd(program, unit, source, Tensor.of(np.zeros(1, dtype)), right.sizes, panels, chain, 2, dtype)
 
 
 @lowers("ConvInteger", "QLinearConv", accepts=_is_depthwise, fixed_axes=all_axes)

@@ -5,19 +5,19 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterator, Sequence
 
-from tensorbus.plugin import Array, Dim, Node, Value, attributes
+from tensorbus.plugin import Array, Dim, DType, Node, Value, attributes
 from tensorbus_cpu._jit.binder import Binder
 from tensorbus_cpu._jit.chain import Chain
 from tensorbus_cpu._jit.constants import is_fixed
 from tensorbus_cpu._jit.kernel import Call
-from tensorbus_cpu._jit.kernels.gemm import Gemm, Tile
+from tensorbus_cpu._jit.kernels.gemm import Tile, gemm_for, labelled
 from tensorbus_cpu._jit.kernels.pack import Pack, pack_panels
 from tensorbus_cpu._jit.llvm import Type
 from tensorbus_cpu._jit.lowerings.reshaping import permutation
 from tensorbus_cpu._jit.nodes import all_axes, input_of, on_floats, shape_of
 from tensorbus_cpu._jit.program import Program
 from tensorbus_cpu._jit.registry import Unit, lowers
-from tensorbus_cpu._jit.tensors import FLOAT32, Order, View, dense_strides, plain_order
+from tensorbus_cpu._jit.tensors import FLOAT32, Order, View, dense_strides, per_word, plain_order
 
 _Panels = Callable[[Binder], tuple[View, list[Call]]]
 """Gives the packed right side, shaped [*batch], and the calls that fill it."""
@@ -37,7 +37,6 @@ def _product(program: Program, unit: Unit) -> None:
     left, right = program.tensor(node.inputs[0]), node.inputs[1]
     assert right is not None
     left = left.transposed((1, 0)) if given.get("transA") else left
-    left = program.arranged(left, with_last_innermost(left.order), node, FLOAT32)
     flipped = bool(given.get("transB"))
     right_shape = shape_of(right)[:: -1 if flipped else 1]
     has_rows, has_columns = left.rank > 1, len(right_shape) > 1
@@ -47,14 +46,19 @@ def _product(program: Program, unit: Unit) -> None:
     columns = (_known(right_shape[-1]) if has_columns else 1) if fixed else None
     depth = _known(right_shape[-2 if has_columns else 0]) if fixed else None
     tile = Tile.choose(program.target, _known(right_shape[-1]) if has_columns else 1)
-    panels = (_packed_weights if fixed else _packed_activations)(program, right, flipped, tile.width)
+    factors = program.factor_type(depth)
+    left = program.arranged(left, with_last_innermost(left.order), node, factors)
+    if fixed:
+        panels = _packed_weights(program, right, flipped, tile.width, factors)
+    else:
+        panels = _packed_activations(program, right, flipped, tile.width)
 
     chain = product_chain(program, unit)
     target = program.define(unit.result, result_order(program, unit.result))
     epilogue = chain.expression(unit.result, target.rank - 1 if has_columns else None)
-    kernel = program.load(Gemm.of(tile, depth, columns, epilogue))
+    kernel = program.load(gemm_for(factors).of(tile, depth and depth // per_word(factors), columns, epilogue))
 
-    @program.step(node.op_type, unit.nodes)
+    @program.step(labelled(node.op_type, factors), unit.nodes)
     def bind(binder: Binder) -> Iterator[Call]:
         rows, results = binder.view(left), chain.views(binder, target)
         if not has_columns:
@@ -62,12 +66,12 @@ def _product(program: Program, unit: Unit) -> None:
         if not has_rows:
             results = [view.unsqueezed(len(view.shape) - 1) for view in results]
         shape = results[0].shape
-        starts = rows.restrided(rows.shape[:-1], rows.strides[:-1]).broadcast(shape[:-1])
+        starts = rows.restrided(rows.shape[:-1], rows.strides[:-1]).as_words().broadcast(shape[:-1])
         packed, packing = panels(binder)
         batch_rank = len(shape) - 2 if math.prod(packed.shape) != 1 else 0
         yield from packing
         packed = packed.broadcast(shape[:batch_rank]) if batch_rank else packed
-        yield kernel.call(starts, [0], rows.shape[-1], packed, results, batch_rank)
+        yield kernel.call(starts, [0], rows.shape[-1] // per_word(factors), packed, results, batch_rank)
 
 
 def product_chain(program: Program, unit: Unit) -> Chain:
@@ -98,14 +102,15 @@ def result_order(program: Program, result: Value) -> Order:
     return plain_order(rank)
 
 
-def _packed_weights(program: Program, right: Value, flipped: bool, width: int) -> _Panels:
+def _packed_weights(program: Program, right: Value, flipped: bool, width: int, dtype: DType) -> _Panels:
     def pack(array: Array) -> Array:
         matrices = array[:, None] if array.ndim == 1 else array.T if flipped else array
         batch = matrices.shape[:-2]
-        packed = pack_panels(matrices.reshape(math.prod(batch), *matrices.shape[-2:]), width, program.weights)
+        matrices = matrices.reshape(math.prod(batch), *matrices.shape[-2:])
+        packed = pack_panels(matrices, width, program.weights, dtype)
         return packed.reshape(*batch, *packed.shape[1:])
 
-    storage = program.weights.packed(right, ("matrix", flipped, width), pack)
+    storage = program.weights.packed(right, ("matrix", flipped, width, dtype), pack)
     assert storage.array is not None
     shape = storage.array.shape
     view = View(storage, FLOAT32, shape[:-3], dense_strides(shape, plain_order(len(shape)))[:-3])
