@@ -17,6 +17,8 @@ from benchmarks.report import describe_machine
 SUITES = {
     "speed": inference.speed,
     "streams": streams.race,
+    "bfloat16": inference.bfloat16,
+    "weights": decoding.resident_weights,
     "decode": decoding.bandwidth,
     "text": decoding.same_text,
     "ir": inference.as_ir,

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import gc
 import statistics
 from collections.abc import Callable, Iterator
 from functools import partial
 
 import numpy as np
+import psutil
 
 import tensorbus
 from benchmarks.engines import OURS, OnnxRuntime
@@ -59,6 +61,22 @@ def _token_time(model: tensorbus.Model, prompt: np.typing.NDArray[np.int64], set
 
 def _step(tokens: np.typing.NDArray[np.int64], total: int) -> Tensors:
     return {"input_ids": tokens, "attention_mask": np.ones((1, total), np.int64)}
+
+
+def resident_weights(settings: Settings) -> Iterator[Table]:
+    """the resident memory that a 4-bit model adds, over the size of its files"""
+    table = Table("Resident memory of a loaded model, over its files", "x", compare=False)
+    for case in settings.cases("smol-int4"):
+        with table.row(case.name) as row:
+            models, resident = [], []
+            for _ in range(2):  # the first pays for imports and generated code
+                models.append(tensorbus.load(case.path(), options={"cpu": {"threads": 1}}))
+                models[-1].run(case.inputs(past=0))
+                gc.collect()
+                resident.append(psutil.Process().memory_info().rss)
+            size = sum(file.stat().st_size for file in case.path().parent.glob(f"{case.file}*"))
+            row.values[OURS] = (resident[1] - resident[0]) / size
+    yield table
 
 
 def same_text(settings: Settings) -> Iterator[Table]:

@@ -37,10 +37,10 @@ class Tensorbus(Engine):
         "tensorbus_ascend_sim._plugin",
     )
 
-    def __init__(self, path: Path, threads: int) -> None:
+    def __init__(self, path: Path, threads: int, precision: str = "float32") -> None:
         import tensorbus
 
-        self.run = tensorbus.load(path, options={"cpu": {"threads": threads}}).run
+        self.run = tensorbus.load(path, options={"cpu": {"threads": threads, "precision": precision}}).run
 
 
 class OnnxRuntime(Engine):
@@ -58,8 +58,10 @@ class OnnxRuntime(Engine):
 class OpenVino(Engine):
     modules = ("openvino",)
 
-    def __init__(self, path: Path, threads: int) -> None:
-        request = openvino_model(path, threads).create_infer_request()
+    def __init__(self, path: Path, threads: int, *, in_float32: bool = True) -> None:
+        model = openvino_model(path, threads, in_float32=in_float32)
+        self.precision: str = model.get_property("INFERENCE_PRECISION_HINT").get_type_name()
+        request = model.create_infer_request()
         self.run = partial(request.infer, share_inputs=True)
 
     def answer(self, inputs: Mapping[str, Any]) -> dict[str, Any]:

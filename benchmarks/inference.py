@@ -12,12 +12,13 @@ from pathlib import Path
 import numpy as np
 import onnx
 
-from benchmarks.engines import ENGINES, OURS
+from benchmarks.engines import ENGINES, OURS, OpenVino, Tensorbus
 from benchmarks.harness import Expectation, Settings
 from benchmarks.models import CASES, Tensors
 from benchmarks.report import Row, Table
 
 NEW_LENGTHS = (23, 57, 9, 100, 41, 128, 77)
+BFLOAT16_CASES = ("resnet50", "minilm-128", "minilm-512", "ocr-det", "ocr-rec")
 
 
 def speed(settings: Settings) -> Iterator[Table]:
@@ -28,14 +29,34 @@ def speed(settings: Settings) -> Iterator[Table]:
         for case in cases:
             with table.row(case.name) as row:
                 inputs = case.inputs()
-                _race(row, case.path(), inputs, Expectation.of(case, inputs), threads, settings)
+                _race(
+                    row, case.path(), inputs, Expectation.of(case, inputs), threads, settings, case.refused_by
+                )
         yield table
     for threads, table in zip(settings.threads[1:], tables[1:], strict=True):
         scaling = Table(f"Speed on {threads} threads over speed on {settings.threads[0]}", "x", compare=False)
         for few, many in zip(tables[0].rows, table.rows, strict=True):
             if not (few.failure or many.failure):
-                scaling.rows.append(Row(few.label, {e: few.values[e] / many.values[e] for e in ENGINES}))
+                scaling.rows.append(Row(few.label, {e: few.values[e] / many.values[e] for e in few.values}))
         yield scaling
+
+
+def bfloat16(settings: Settings) -> Iterator[Table]:
+    """`precision: bfloat16` beside OpenVINO's default precision, with at most twice its error"""
+    table = Table("One run with `precision: bfloat16`, 1 thread", "ms")
+    for case in settings.cases(*BFLOAT16_CASES):
+        with table.row(case.name) as row:
+            gc.collect()
+            inputs, peer = case.inputs(), OpenVino(case.path(), 1, in_float32=False)
+            ours, exact = Tensorbus(case.path(), 1, "bfloat16"), Expectation.of(case, inputs)
+            row.errors["openvino"] = theirs = exact.error(peer.answer(inputs))
+            row.label += f" (OpenVINO in {peer.precision}, error {theirs:.1e})"
+            row.check(
+                OURS, ours.answer(inputs), Expectation(exact.answer, max(2 * theirs, exact.allowed_error))
+            )
+            calls = {OURS: partial(ours.run, inputs), "openvino": partial(peer.run, inputs)}
+            row.values = settings.interleave(calls, 1)
+    yield table
 
 
 def call(settings: Settings) -> Iterator[Table]:
@@ -98,10 +119,16 @@ def as_ir(settings: Settings) -> Iterator[Table]:
 
 
 def _race(
-    row: Row, path: Path, inputs: Tensors, expected: Expectation, threads: int, settings: Settings
+    row: Row,
+    path: Path,
+    inputs: Tensors,
+    expected: Expectation,
+    threads: int,
+    settings: Settings,
+    absent: str | None = None,
 ) -> None:
     gc.collect()  # the last row's engines, and their threads
-    engines = {name: engine(path, threads) for name, engine in ENGINES.items()}
+    engines = {name: engine(path, threads) for name, engine in ENGINES.items() if name != absent}
     for name, engine in engines.items():
         row.check(name, engine.answer(inputs), expected)
     row.values = settings.interleave({name: partial(e.run, inputs) for name, e in engines.items()}, threads)

@@ -32,6 +32,8 @@ class Case:
     float_case: str | None = None
     """For a quantised model, the case that it was made from. Rounding flips spread through such a model,
     so `allowed_error` is then a multiple of ONNX Runtime's own distance from the float answer."""
+    refused_by: str | None = None
+    """A peer that cannot load the model."""
 
     def path(self) -> Path:
         """The model's file, fetched on first use."""
@@ -223,8 +225,8 @@ _smol_prompt = partial(_smol_step, length=128, past=0)
 LARGE_CASES = _by_name(
     Case("smol", _SMOL, "model.onnx", _smol_step),
     Case("smol-128", _SMOL, "model.onnx", _smol_prompt),
-    Case("smol-int4", _SMOL_INT4, "model.onnx", _smol_step, 1.1, float_case="smol"),
-    Case("smol-int4-128", _SMOL_INT4, "model.onnx", _smol_prompt, 1.1, float_case="smol-128"),
+    Case("smol-int4", _SMOL_INT4, "model.onnx", _smol_step, 1.1, "smol", refused_by="openvino"),
+    Case("smol-int4-128", _SMOL_INT4, "model.onnx", _smol_prompt, 1.1, "smol-128", refused_by="openvino"),
     Case("minilm-512", _MINILM, "model.onnx", partial(_tokens, length=512)),
     Case("minilm-32x64", _MINILM, "model.onnx", partial(_tokens, batch=32, length=64)),
 )

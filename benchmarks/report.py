@@ -75,15 +75,19 @@ class Table:
             row.failure = f"{type(error).__name__}: {error}"
 
     def ratios(self, row: Row) -> dict[str, float]:
-        return row.ratios() if self.compare else {}
+        ratios = row.ratios() if self.compare else {}
+        if len(ratios) == 1 and any(BEST in other.ratios() for other in self.rows):
+            ratios[BEST] = min(ratios.values())  # the other peer cannot run this row
+        return ratios
 
     def summary(self) -> dict[str, dict[str, float]]:
         """Empty if a row failed, since a mean of the rest would flatter."""
         ratios = [self.ratios(row) for row in self.rows]
         if len(ratios) < 2 or not all(ratios):
             return {}
+        shared = [peer for peer in ratios[0] if all(peer in each for each in ratios)]
         return {
-            label: {peer: combine([each[peer] for each in ratios]) for peer in ratios[0]}
+            label: {peer: combine([each[peer] for each in ratios]) for peer in shared}
             for label, combine in (("geometric mean", statistics.geometric_mean), ("worst case", min))
         }
 
@@ -107,7 +111,7 @@ class Table:
             )
         table.add_section()
         for label, ratios in self.summary().items():
-            table.add_row(label, *[""] * len(columns), *(_ratio(ratios[peer]) for peer in peers))
+            table.add_row(label, *[""] * len(columns), *(_ratio(ratios.get(peer)) for peer in peers))
         console.print(f"{self.title} ({self.unit})", style="bold")
         console.print(table)
         for row in self.rows:

@@ -17,7 +17,8 @@ from tests.helpers import normal, onnxruntime_outputs, relative_error
 
 GRAPHS = {
     "products": graph(
-        "p = MatMul(x, w) y = Add(p, b) y2 = MatMul(x, v) t = Transpose(x) y3 = Gemm<transA=1, transB=1>(t, u)",
+        """p = MatMul(x, w) y = Add(p, b) y2 = MatMul(x, v)
+        t = Transpose(x) y3 = Gemm<transA=1, transB=1>(t, u)""",
         *x((13, 790), (1, 790), (0, 790)),
         w=(790, 45), b=(45,), v=(2, 790, 3), u=(17, 790),
     ),
@@ -69,7 +70,9 @@ def test_rounding_is_to_nearest_even_and_keeps_what_is_not_finite(instruction):
     column = np.array(bits, np.uint32).view(np.float32)
     feed = {"x": np.stack([column, np.zeros_like(column)], 1)}
     actual = load(graph("y = MatMul(x, w)", feed, w=np.ones((2, 1), np.float32))).run(feed)["y"]
-    np.testing.assert_array_equal(actual[:, 0], [1, 1 + 2**-6, 1 + 2**-7, np.inf, -np.inf, np.nan, np.nan, -1 - 2**-7])
+    np.testing.assert_array_equal(
+        actual[:, 0], [1, 1 + 2**-6, 1 + 2**-7, np.inf, -np.inf, np.nan, np.nan, -1 - 2**-7]
+    )
 
 
 def test_small_winograd_tiles_are_rounded_and_large_ones_are_not(instruction, guarded):
@@ -95,7 +98,11 @@ def _swapped(left, right, total):
 
 @pytest.mark.parametrize(
     ("dot", "options", "reason"),
-    [(None, {}, "no bfloat16 instructions"), (_swapped, {}, "wrong sum"), (None, {"jit": False}, "`jit` is off")],
+    [
+        (None, {}, "no bfloat16 instructions"),
+        (_swapped, {}, "wrong sum"),
+        (None, {"jit": False}, "`jit` is off"),
+    ],
 )
 def test_float32_is_used_and_announced(dot, options, reason, monkeypatch):
     monkeypatch.setattr(bfloat16, "instruction", lambda _: dot)
@@ -113,7 +120,10 @@ _X86 = target.x86_target("avx512", "x86_64-unknown-linux-gnu")
     ("foreign", "mnemonic"),
     [
         (dataclasses.replace(_X86, features=_X86.features | {"avx512bf16"}), "vdpbf16ps"),
-        (target.Target("portable", "aarch64-unknown-linux-gnu", "generic", frozenset({"bf16"}), 4, 32), "bfdot"),
+        (
+            target.Target("portable", "aarch64-unknown-linux-gnu", "generic", frozenset({"bf16"}), 4, 32),
+            "bfdot",
+        ),
     ],
     ids=["avx512", "aarch64"],
 )

@@ -11,8 +11,8 @@ import tensorbus
 from tensorbus.plugin import NumpyDevice
 from tensorbus_cpu._jit import library, plan, target
 from tensorbus_cpu._jit.kernels import integer_gemm
-from tensorbus_cpu._jit.kernels.integer_gemm import ByteGemm, ShortGemm
-from tensorbus_cpu._jit.llvm import F32, I32, U8, Type
+from tensorbus_cpu._jit.kernels.integer_gemm import ByteGemm, ShortGemm, SignedByteGemm
+from tensorbus_cpu._jit.llvm import F32, I32, Type
 from tensorbus_cpu._jit.weights import Weights
 from tests.cpu.graphs import graph
 from tests.cpu.test_kernels import check as check_with_onnx_runtime
@@ -195,20 +195,26 @@ def test_winograd_takes_integers_unless_its_sums_could_overflow():
 
 class EmulatedVnni(ByteGemm):
     def multiply_add(self, left, right, total):
-        products = left.view(U8).to(I32) * right.view(Type("i", 8)).to(I32)
+        products = left.view(Type.of(self.left)).to(I32) * right.view(Type.of(self.right)).to(I32)
         parts = (products.shuffle(range(byte, products.type.lanes, 4)) for byte in range(4))
         return sum(parts, total.view(I32)).view(F32)
 
 
+class EmulatedSdot(EmulatedVnni):
+    left = SignedByteGemm.left
+
+
 @pytest.mark.parametrize("name", [name for name in GRAPHS if name.endswith("full weights")])
-def test_bytes_are_exact_on_full_weights_where_sums_do_not_saturate(name, monkeypatch):
-    monkeypatch.setattr(integer_gemm.IntegerGemm, "for_weights", lambda *_: EmulatedVnni)
+@pytest.mark.parametrize("kind", [EmulatedVnni, EmulatedSdot])
+def test_bytes_are_exact_on_full_weights_where_sums_do_not_saturate(name, kind, monkeypatch):
+    monkeypatch.setattr(integer_gemm.IntegerGemm, "for_weights", lambda *_: kind)
     check(GRAPHS[name])
 
 
 @pytest.mark.parametrize(
     ("level", "extra", "weights", "kind", "instruction"),
     [
+        ("arm", {"dotprod"}, "full", SignedByteGemm, "sdot"),
         ("avx512", {"avx512vnni"}, "full", ByteGemm, "vpdpbusd\t%zmm"),
         ("avx2", {"avxvnni"}, "full", ByteGemm, "vpdpbusd\t%ymm"),
         ("avx512", set(), "small", ByteGemm, "vpmaddubsw\t%zmm"),
@@ -221,7 +227,8 @@ def test_each_processor_gets_its_instruction(level, extra, weights, kind, instru
 
     binding.initialize_all_targets()
     binding.initialize_all_asmprinters()
-    plain = target.x86_target(level, "x86_64-unknown-linux-gnu")
+    arm = target.Target("portable", "aarch64-unknown-linux-gnu", "generic", frozenset(), 4, 32)
+    plain = arm if level == "arm" else target.x86_target(level, "x86_64-unknown-linux-gnu")
     foreign, routines = dataclasses.replace(plain, features=plain.features | extra), []
     monkeypatch.setattr(target, "host_targets", lambda: {"auto": foreign})
     monkeypatch.setattr(library.Library, "address", lambda self, routine: routines.append(routine) or 0)

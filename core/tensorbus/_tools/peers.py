@@ -20,11 +20,12 @@ def onnxruntime_session(path: os.PathLike[str], threads: int | None) -> Any:
     return peer.InferenceSession(os.fspath(path), options, providers=["CPUExecutionProvider"])
 
 
-def openvino_model(path: os.PathLike[str], threads: int | None) -> Any:
+def openvino_model(path: os.PathLike[str], threads: int | None, *, in_float32: bool = True) -> Any:
+    """Unless it is held to float32, OpenVINO picks bfloat16 where the processor has it."""
     os.environ.setdefault("OPENVINO_TELEMETRY_OPTOUT", "1")
     hints = {
         "PERFORMANCE_HINT": "LATENCY",
-        "INFERENCE_PRECISION_HINT": "f32",  # or it may pick bfloat16
+        **({"INFERENCE_PRECISION_HINT": "f32"} if in_float32 else {}),
         "INFERENCE_NUM_THREADS": threads or 0,
     }
     return importlib.import_module("openvino").Core().compile_model(os.fspath(path), "CPU", hints)

@@ -32,7 +32,9 @@ def _slow_tier(node: Node, session: Session) -> str:
 
 
 def _warn_of_float32(session: Session, reason: str) -> None:
-    message = f"{session.device_name} computes in float32, not in the bfloat16 that `precision` asks for: {reason}"
+    message = (
+        f"{session.device_name} computes in float32, not in the bfloat16 that `precision` asks for: {reason}"
+    )
     warnings.warn(message, TensorbusWarning, stacklevel=2)
 
 

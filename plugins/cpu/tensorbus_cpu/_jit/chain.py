@@ -29,6 +29,13 @@ class Chain:
         self._terms.append(Term(formula, arguments, tuple(sorted(keywords.items()))))
         return len(self._terms) - 1
 
+    def as_float(self, term: int) -> int:
+        """A term as float32. One that was just quantised need not go through its narrow type and back."""
+        formula, arguments, keywords = self._terms[term]
+        if formula == "quantize":
+            return self.apply("quantize_as_float", *arguments, **dict(keywords))
+        return self.apply("convert", term, element=Type.of(FLOAT32))
+
     def accumulator(self) -> int:
         """What the kernel that this chain is the epilogue of has computed, in float32."""
         return self.apply(ACCUMULATOR)

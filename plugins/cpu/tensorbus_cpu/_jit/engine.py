@@ -13,7 +13,13 @@ from tensorbus_cpu._jit.weights import Weights
 
 class Engine:
     def __init__(
-        self, library: Library, pool: Pool | None, operators: Mapping[str, Operator], *, winograd: bool, bfloat16: bool
+        self,
+        library: Library,
+        pool: Pool | None,
+        operators: Mapping[str, Operator],
+        *,
+        winograd: bool,
+        bfloat16: bool,
     ) -> None:
         self.winograd = winograd
         self.bfloat16 = bfloat16

@@ -217,7 +217,8 @@ class Attention(Kernel):
                 # Spare rows repeat the last one, and their sums are overwritten or never read.
                 starts = [left + (top + minimum(remaining - 1, row)) * strides[0] for row in numbers]
                 totals = [k.variable(k.constant(F32.times(width), 0)) for _ in numbers]
-                for at in _unrolled(k, depth):
+                # Unrolled, a stride that varies would need more addresses than there are registers.
+                for at in _unrolled(k, depth) if isinstance(strides[1], int) else k.range(0, depth):
                     factors = (panel + at * width).load(width)
                     for start, total in zip(starts, totals, strict=True):
                         total.value = fma(start[at * strides[1]], factors, total.value)

@@ -95,7 +95,9 @@ def is_narrow(target: Target, columns: int) -> bool:
     return 2 * columns < target.lanes
 
 
-def product_kernel(target: Target, run: int, columns: int, epilogue: Expression, factors: DType) -> Gemm | Dot:
+def product_kernel(
+    target: Target, run: int, columns: int, epilogue: Expression, factors: DType
+) -> Gemm | Dot:
     """The better of the two for fixed weights. `factors` are float32 if the product `is_narrow`."""
     narrow = is_narrow(target, columns) and run >= target.lanes
     if not narrow or not all(source.uniform for source in epilogue.sources):

@@ -67,6 +67,13 @@ class Evaluator:
         self.origin = [k.pointer(expression.result), *(k.pointer(s.element) for s in expression.sources)]
         self._steps = k.integers(len(expression.sources))
         self.varying = [0, *(index + 1 for index, s in enumerate(expression.sources) if not s.uniform)]
+        self._scalars: dict[int, Value] = {}
+
+    def read_scalars(self) -> None:
+        """Read the operands that are single numbers now, so that no later loop needs their pointers."""
+        for index, source in enumerate(self._expression.sources):
+            if source.access == "broadcast" and source.uniform:
+                self._scalars[index] = self.origin[index + 1][0]
 
     def moved(self, row: Sequence[Pointer], offsets: Sequence[Value]) -> list[Pointer]:
         return [pointer + offset for pointer, offset in zip(row, offsets, strict=True)]
@@ -112,7 +119,7 @@ class Evaluator:
         k, pointer, step = self._k, row[operand + 1], self._steps[operand]
         access = self._expression.sources[operand].access
         if access == "broadcast":
-            return pointer[0].splat(lanes)
+            return (self._scalars[operand] if operand in self._scalars else pointer[0]).splat(lanes)
         if access == "contiguous":
             return (pointer + column).load(lanes, count)
         loaded = None

@@ -12,6 +12,8 @@ from tensorbus_cpu._jit.llvm import F32, I32, Type, Value, fma, half, maths, max
 
 Formula: TypeAlias = Callable[..., Value]
 
+_ROUNDER = 1.5 * 2**23  # adding it leaves a whole number in the low bits
+
 
 def _variadic(combine: Callable[[Value, Value], Value]) -> Formula:
     return lambda *values: functools.reduce(combine, values)
@@ -57,13 +59,15 @@ def _is_inf(x: Value, detect_negative: int = 1, detect_positive: int = 1) -> Val
     return (x.eq(-math.inf) & int(bool(detect_negative))) | (x.eq(math.inf) & int(bool(detect_positive)))
 
 
-def quantize(steps: Value, zero: Value, element: Type) -> Value:
+def _level(steps: Value, zero: Value, element: Type) -> Value:
     """Round to even, add the zero point, and saturate in at most 16 bits. NaN becomes the lowest value."""
-    rounder = 1.5 * 2**23  # adding it leaves a whole number in the low bits
-    lowest = rounder - (2 ** (element.bits - 1) if element.kind == "i" else 0)
-    shifted = steps + rounder + zero
-    bounded = minimum(select(shifted > lowest, shifted, lowest), lowest + 2**element.bits - 1)
-    return bounded.view(I32).to(element)
+    lowest = _ROUNDER - (2 ** (element.bits - 1) if element.kind == "i" else 0)
+    shifted = steps + _ROUNDER + zero
+    return minimum(select(shifted > lowest, shifted, lowest), lowest + 2**element.bits - 1)
+
+
+def quantize(steps: Value, zero: Value, element: Type) -> Value:
+    return _level(steps, zero, element).view(I32).to(element)
 
 
 ANY_TYPE: dict[str, Formula] = {
@@ -139,6 +143,7 @@ FORMULAS: dict[str, Formula] = {
     "convert": Value.to,
     "multiply_add": fma,
     "quantize": quantize,
+    "quantize_as_float": lambda steps, zero, element: _level(steps, zero, element) - _ROUNDER,
     "view": Value.view,
     "round_to_half": lambda x: half.widen(half.narrow(x.to(F32))),
 }

@@ -16,7 +16,18 @@ from tensorbus.plugin import DType
 from tensorbus_cpu._jit.kernel import Call, Kernel, KernelFunction
 from tensorbus_cpu._jit.kernels.expression import Evaluator, Expression, expression_arguments
 from tensorbus_cpu._jit.kernels.space import Space, space
-from tensorbus_cpu._jit.llvm import F32, I64, Function, Pointer, Value, Variable, bfloat16, fma, minimum, select
+from tensorbus_cpu._jit.llvm import (
+    F32,
+    I64,
+    Function,
+    Pointer,
+    Value,
+    Variable,
+    bfloat16,
+    fma,
+    minimum,
+    select,
+)
 from tensorbus_cpu._jit.target import Target
 from tensorbus_cpu._jit.tensors import FLOAT32, View
 
@@ -25,6 +36,7 @@ _LEFT_BYTES = 256 << 10  # a block of the left side stays in L2
 _SLICE_DEPTH = 384  # a slice of a narrow panel stays in L1, and one of the widest well inside L2
 _LINE = 16  # floats in a cache line
 _UNROLL = 4
+_SHORT_RUN = 32
 
 
 class Tile(NamedTuple):
@@ -90,6 +102,8 @@ class Gemm(Kernel):
     def of(cls, tile: Tile, run: int | None, columns: int | None, epilogue: Expression) -> Gemm:
         """`run` is the length of each contiguous piece of a row. None stands for a size that may vary."""
         unroll = run if run and run < 2 * _UNROLL else _UNROLL
+        if run and run < _SHORT_RUN and run % unroll:  # the steps left over would be a large share
+            unroll = next((size for size in (7, 6, 5, 3) if run % size == 0), unroll)
         ragged_columns = columns is None or columns % tile.width != 0
         return cls(tile, unroll, run is None or run % unroll != 0, ragged_columns, epilogue)
 
@@ -151,6 +165,7 @@ class Gemm(Kernel):
         segment_count, per_slice, rows, block_rows, blocks, columns, panels, depth = k.integers(8)
         row_starts = k.stack(I64, _MOST_ROWS + tile.rows)
         result_offsets = [k.stack(I64, _MOST_ROWS) for _ in epilogue.varying]
+        epilogue.read_scalars()
         sums = k.stack(F32, (_MOST_ROWS + tile.rows) * tile.width)
 
         for block, first_panel, last_panel in k.runs(k.begin, k.end, panels):
@@ -228,8 +243,9 @@ class Gemm(Kernel):
     ) -> None:
         lanes = self.tile.lanes
         for is_whole in k.branch(whole):
-            if is_whole:
-                output.store(row, [(sums + at).load(lanes) for at in self.tile.starts])
+            if is_whole:  # two vectors at once hide each other's latency, and narrow to bytes together
+                step = lanes if self.tile.vectors % 2 else 2 * lanes
+                output.store(row, [(sums + at).load(step) for at in range(0, self.tile.width, step)])
             else:
                 for start, count in k.vectors(output.columns - output.first):
                     output.epilogue.store(row, output.first + start, count, (sums + start).load(lanes))

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import TypeAlias
 
-from tensorbus_cpu._jit.llvm.types import BF16, F32, U16, U32
+from tensorbus_cpu._jit.llvm.types import BF16, U16, U32
 from tensorbus_cpu._jit.llvm.values import Value, select, unify
 from tensorbus_cpu._jit.target import Target
 
@@ -19,20 +19,10 @@ _DOTS = {
 }
 
 
-def _rounded(value: Value) -> Value:
-    """Bits whose upper half is the nearest bfloat16, ties to even."""
-    bits = value.view(U32)
-    return select(value.is_nan(), 0x7FC00000, bits + 0x7FFF + ((bits >> 16) & 1))
-
-
 def narrow(value: Value) -> Value:
-    """The bits of the bfloat16 nearest to a float32."""
-    return (_rounded(value) >> 16).to(U16)
-
-
-def paired(first: Value, second: Value) -> Value:
-    """Words of two bfloat16, typed as float32 as `multiply_add` takes them."""
-    return ((_rounded(first) >> 16) | (_rounded(second) & 0xFFFF0000)).view(F32)
+    """The bits of the bfloat16 nearest to a float32, ties to even."""
+    bits = value.view(U32)
+    return select(value.is_nan(), 0x7FC0, (bits + 0x7FFF + ((bits >> 16) & 1)) >> 16).to(U16)
 
 
 def instruction(target: Target) -> MultiplyAdd | None:

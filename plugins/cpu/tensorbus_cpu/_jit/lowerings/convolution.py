@@ -84,7 +84,9 @@ class _Product(NamedTuple):
         assert panels.array is not None
         packed = View(panels, FLOAT32, (self.groups,), (panels.array.size // self.groups,))
         starts, sharing = starts.as_words().broadcast(results[0].shape[:-1]), per_word(source.dtype)
-        return self.kernel.call(starts, [tap // sharing for tap in taps], self.run // sharing, packed, results, 1)
+        return self.kernel.call(
+            starts, [tap // sharing for tap in taps], self.run // sharing, packed, results, 1
+        )
 
 
 def _offsets(sizes: Sequence[int], strides: Sequence[int]) -> list[int]:

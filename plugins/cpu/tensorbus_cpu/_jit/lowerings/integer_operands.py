@@ -136,7 +136,9 @@ class Words:
             self._filler = self._padder.zero
             if source.dtype.itemsize == 1:
                 chain = Chain(program)
-                term = chain.apply("convert", shifted_zero(chain, side, source.dtype), element=Type.of(source.dtype))
+                term = chain.apply(
+                    "convert", shifted_zero(chain, side, source.dtype), element=Type.of(source.dtype)
+                )
                 self._filler = store(chain, term, self._filler, source.dtype, node)
 
     def bind(self, binder: Binder, before: Sequence[int], after: Sequence[int]) -> tuple[View, list[Call]]:

@@ -17,22 +17,22 @@ from tensorbus_cpu._jit.kernels.integer_gemm import IntegerGemm, ShortGemm
 from tensorbus_cpu._jit.kernels.pack import pack_panels
 from tensorbus_cpu._jit.llvm import F32, I32, Type
 from tensorbus_cpu._jit.lowerings import block_weights  # noqa: F401 - registered first, so tried last
-from tensorbus_cpu._jit.lowerings.winograd import lower_winograd, suits_integers, transformed_panels
 from tensorbus_cpu._jit.lowerings.convolution import _offsets, _Product
 from tensorbus_cpu._jit.lowerings.elementwise import lower_chain
 from tensorbus_cpu._jit.lowerings.integer_operands import (
     WORD,
     Quantized,
     Words,
+    byte_shift,
     centred,
     column_axis,
     converted,
     operands,
     shifted_zero,
-    byte_shift,
 )
 from tensorbus_cpu._jit.lowerings.quantization import can_dequantize, is_single, parameter
 from tensorbus_cpu._jit.lowerings.sliding import _slide
+from tensorbus_cpu._jit.lowerings.winograd import lower_winograd, suits_integers, transformed_panels
 from tensorbus_cpu._jit.nodes import all_axes, dtype_of, input_of, shape_of
 from tensorbus_cpu._jit.program import Program
 from tensorbus_cpu._jit.registry import Unit, lowers, rule_for
@@ -221,10 +221,12 @@ def _convolution(program: Program, unit: Unit) -> None:
 
 
 def _winograd(program: Program, unit: Unit, weights: Array) -> None:
-    """In int16, where Winograd's method is exact. Products of bytes are quicker still, but have no room for it."""
+    """A 3 x 3 convolution in int16, which has room for Winograd's transforms. So they are exact."""
     node, (left, right), dtype = unit.node, _sides(unit.node), ShortGemm.left
     filters_first = weights.transpose(3, 2, 0, 1)
-    panels = _packed(program, node, "winograd", lambda _: transformed_panels(program, filters_first, 2, dtype))
+    panels = _packed(
+        program, node, "winograd", lambda _: transformed_panels(program, filters_first, 2, dtype)
+    )
     source = program.arranged(converted(program, node, left, dtype), channels_last(4), node)
     chain = Chain(program)
     _finish(chain, unit, _total(chain, node, weights, ShortGemm, 2), 2)

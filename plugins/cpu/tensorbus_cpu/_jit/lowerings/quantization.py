@@ -88,7 +88,7 @@ def _quantize(chain: Chain, node: Node) -> int:
 @elementwise("DequantizeLinear", accepts=can_dequantize)
 def _dequantize(chain: Chain, node: Node) -> int:
     scale, zero = _parameters(chain, node)
-    steps = chain.apply("convert", chain.term(node.inputs[0]), element=F32)
+    steps = chain.as_float(chain.term(node.inputs[0]))
     return chain.apply("Mul", chain.apply("Sub", steps, zero), scale)
 
 

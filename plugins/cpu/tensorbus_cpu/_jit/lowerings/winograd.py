@@ -9,12 +9,19 @@ import numpy as np
 
 from tensorbus.plugin import Array, DType, Node, Window, attributes
 from tensorbus_cpu._jit.binder import Binder
+from tensorbus_cpu._jit.chain import Chain
 from tensorbus_cpu._jit.kernel import Call
 from tensorbus_cpu._jit.kernels.expression import ACCUMULATOR, Expression, Term
 from tensorbus_cpu._jit.kernels.gemm import Tile, gemm_for, labelled
 from tensorbus_cpu._jit.kernels.integer_gemm import ShortGemm
-from tensorbus_cpu._jit.chain import Chain
-from tensorbus_cpu._jit.kernels.winograd import TAPS, WHOLE_SCALE, Tiling, WinogradInput, WinogradOutput, matrices
+from tensorbus_cpu._jit.kernels.winograd import (
+    TAPS,
+    WHOLE_SCALE,
+    Tiling,
+    WinogradInput,
+    WinogradOutput,
+    matrices,
+)
 from tensorbus_cpu._jit.llvm import F32, Type
 from tensorbus_cpu._jit.lowerings.convolution import biased_chain, convolution, has_fixed_weights, weights_of
 from tensorbus_cpu._jit.nodes import all_axes, shape_of
@@ -41,7 +48,9 @@ def _pays(node: Node, weight_shape: Sequence[int], size: int, itemsize: int) -> 
     tiles = math.prod(-(-dim // size) if isinstance(dim, int) else _FEWEST_TILES for dim in pixels)
     thin = any(isinstance(dim, int) and dim < size for dim in pixels)
     enough = tiles * (batch if isinstance(batch, int) else 1) >= _FEWEST_TILES
-    return enough and not thin and (size + TAPS - 1) ** 2 * channels * filters * itemsize <= _MOST_WEIGHTS[size]
+    return (
+        enough and not thin and (size + TAPS - 1) ** 2 * channels * filters * itemsize <= _MOST_WEIGHTS[size]
+    )
 
 
 def _tile_size(node: Node) -> int | None:
@@ -51,7 +60,7 @@ def _tile_size(node: Node) -> int | None:
 
 
 def suits_integers(program: Program, node: Node, weights: Array) -> bool:
-    """Whether tiles of 2 x 2 pay, and no sum can overflow, for weights that are [*taps, channels, filters]."""
+    """Whether tiles of 2 x 2 pay, and no sum can overflow. `weights` are [*taps, channels, filters]."""
     *taps, channels, filters = weights.shape
     return (
         program.winograd
@@ -133,7 +142,9 @@ def lower_winograd(
         )
     )
 
-    @program.step(f"Winograd{unit.node.op_type}(int8)" if in_integers else labelled("WinogradConv", factors), unit.nodes)
+    @program.step(
+        f"Winograd{unit.node.op_type}(int8)" if in_integers else labelled("WinogradConv", factors), unit.nodes
+    )
     def bind(binder: Binder) -> Iterator[Call]:
         image, results, zeros = binder.view(source), chain.views(binder, target), binder.view(padding)
         window = Window.of(given, image.shape, weight_shape)
@@ -144,8 +155,11 @@ def lower_winograd(
         fitting = _BATCH_BYTES * program.threads // (points * (channels + filters) * FLOAT32.itemsize)
         batches = min(max(tiles // max(fitting, _BATCH_TILES), 1), _MOST_BATCHES)
         most = min(-(-tiles // (batches * tile.rows)) * tile.rows, tiles)
-        rooms = [_staggered(binder, dtype, points, most, width) for dtype, width in ((factors, channels), (FLOAT32, columns))]
-        for first in range(0, tiles, most):
+        rooms = [
+            _staggered(binder, dtype, points, most, width)
+            for dtype, width in ((factors, channels), (FLOAT32, columns))
+        ]
+        for first in (batch * most for batch in range(-(-tiles // most))):
             tiling = Tiling(image, window.begin, grid, first)
             patches, products = (room.sliced(1, 0, min(tiles - first, most)) for room in rooms)
             rows = patches.restrided(patches.shape[:2], patches.strides[:2]).as_words()
