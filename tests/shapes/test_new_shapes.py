@@ -1,5 +1,6 @@
 """Binding by formulas against binding by rules, over random sequences of shapes."""
 
+import contextlib
 import gc
 import itertools
 import random
@@ -44,10 +45,8 @@ def play(proto, feeds, seed, count=10):
     """The oracle checks each bind, and that a shape is refused just if the rules refuse it."""
     with tensorbus.load(proto, options={"cpu": {"threads": 1 + seed % 2}}) as model:
         for feed in (*feeds, *random_feeds(feeds, random.Random(seed), count)):
-            try:
+            with contextlib.suppress(ShapeError, ExecutionError):
                 model.run(feed)
-            except TensorbusError as error:
-                assert "AssertionError" not in repr(error) and not isinstance(error.__cause__, AssertionError)
 
 
 def test_every_lowering(checked):
@@ -156,6 +155,5 @@ def test_errors_after_formulas_name_the_actual_sizes():
 
 def test_the_oracle_notices_a_guard_that_is_not_checked(checked, monkeypatch):
     monkeypatch.setattr("tensorbus_cpu._jit.template.Template.holds", lambda *_: True)
-    with tensorbus.load(_transformer()) as model, pytest.raises(Exception, match=r"AssertionError|assert"):
-        for length in (20, 21, 2):
-            model.run({"x0": normal(3, length, 8)})
+    with pytest.raises(TensorbusError, match="AssertionError"):
+        play(_transformer(), [{"x0": normal(3, length, 8)} for length in (20, 21, 2)], 0, count=0)

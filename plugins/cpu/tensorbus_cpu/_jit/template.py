@@ -75,8 +75,8 @@ def picker(positions: Sequence[int]) -> Callable[[Sequence[Any]], Sequence[Any]]
 class Column:
     """Numbers, some of them traced, to be evaluated as an array."""
 
-    def __init__(self, items: Sequence[Any], dtype: type) -> None:
-        positions = [position for position, item in enumerate(items) if type(item) is Traced]
+    def __init__(self, items: Sequence[Any], dtype: type, may_be_traced: bool) -> None:
+        positions = [at for at, item in enumerate(items) if type(item) is Traced] if may_be_traced else []
         entries = [items[position].index for position in positions]
         plain = list(items)
         for position in positions:
@@ -109,7 +109,7 @@ class SharedRooms:
                 first.setdefault(storage, index)
                 last[storage] = index
         storages = list(sizes)
-        self._sizes = Column(list(sizes.values()), np.float64)
+        self._sizes = Column(list(sizes.values()), np.float64, bool(numbers))
         busy: list[int] = []  # for each room, a bit for each step at which it is in use
         self.room_of: dict[Storage, int] = {}
         for number in np.argsort(-self._sizes.at(numbers), kind="stable").tolist():
@@ -167,8 +167,8 @@ class Template:
             words += (len(slots), *slots)
         self.contents = list(dict.fromkeys(storage for storage in storages if storage.contents))
         base_of = self.rooms.room_of | {each: at for at, each in enumerate(self.contents, self.rooms.count)}
-        self.cycles = Column([cost for step in steps for cost in step.cycles], np.float64)
-        self._words = Column(words, np.int64)
+        self.cycles = Column([cost for step in steps for cost in step.cycles], np.float64, bool(numbers))
+        self._words = Column(words, np.int64, bool(numbers))
         self._positions = np.array(positions, np.intp)
         self._bases = np.array([base_of[storage] for storage in storages], np.intp)
 
