@@ -220,6 +220,17 @@ GRAPHS = {
         {"x": (4, 6, 3), "i": np.array([[0, -1, 5], [2, -6, 1]]), "s": np.array(-2, np.int32)},
         table=(6, 21),
     ),
+    "generators": graph(
+        """s = Shape(x) n = Gather(s, one) y = ConstantOfShape(s)
+        y2 = ConstantOfShape<value=int64[1] {-7}>(s) y3 = Range(n, low, down)
+        m = Cast<to=6>(n) y4 = Range(first, m, first)""",
+        *x((2, 19), (1, 1), (3, 0), (5, 40)),
+        types={"y2": "i8", "y3": "i8", "y4": "i4"},
+        one=np.int64(1),
+        low=np.int64(-4),
+        down=np.int64(-3),
+        first=np.int32(2),
+    ),
     "resize": graph(
         """a = Conv(x, w) y = Resize<mode="nearest", nearest_mode="floor">(a, , scales)
         y2 = Resize<mode="linear">(a, , scales) y3 = Resize<mode="cubic">(x, , scales)""",

@@ -6,6 +6,7 @@ from tensorbus_cpu._jit.lowerings import (  # noqa: F401
     decoding,
     elementwise,
     gathering,
+    generators,
     integer_products,
     matmul,
     movement,
