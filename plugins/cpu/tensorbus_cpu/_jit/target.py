@@ -71,7 +71,7 @@ def _arm_features() -> frozenset[str]:
         elif sys.platform == "darwin":
             key, nothing = b"hw.optional.arm." + name, ctypes.c_size_t(0)
             ctypes.CDLL(None).sysctlbyname(key, ctypes.byref(answer), ctypes.byref(size), None, nothing)
-        return answer.value == 1
+        return bool(answer.value == 1)
 
     return frozenset(feature for feature, where in _ARM_FEATURES.items() if is_present(*where))
 
