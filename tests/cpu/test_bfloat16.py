@@ -85,6 +85,24 @@ def test_small_winograd_tiles_are_rounded_and_large_ones_are_not(instruction, gu
     assert relative_error(actual["y2"], expected["y2"]) < 1e-5
 
 
+@pytest.mark.parametrize(("queries", "keys"), [(19, 1), (33, 18), (70, 401), (20, 0)])
+def test_attention_rounds_both_of_its_products(queries, keys, isa, instruction, guarded):
+    body = """t = Transpose<perm=[0,2,1]>(k) s = MatMul(q, t) a = Add(s, mask) p = Softmax(a)
+    y = MatMul(p, v)"""
+    mask = np.where(np.arange(keys) < keys // 2, -np.inf, 0).astype(np.float32)
+    shapes = [{"q": (3, queries, 12), "k": (1, n, 12), "v": (1, n, 21)} for n in (keys, keys + 1)]
+    case = graph(body, shapes[0] | {"mask": mask}, shapes[1] | {"mask": (keys + 1,)})
+    model = load(case, isa=isa)
+    for feed in case.feeds:
+        exact = rounded(feed) | {"mask": feed["mask"]}
+        powers = np.exp(exact["q"].astype(float) @ exact["k"].transpose(0, 2, 1) + exact["mask"])
+        weights = powers / powers.sum(-1, keepdims=True)
+        # Each weight is rounded to 8 bits.
+        error = abs(model.run(feed)["y"] - weights @ exact["v"])
+        assert (error <= 2**-8 * weights @ abs(exact["v"]) + 1e-5).all()
+    assert labels(model) == ["Attention(bfloat16)"]
+
+
 def test_an_odd_depth_stays_in_float32(instruction):
     case = graph("y = MatMul(x, w)", *x((5, 63)), w=(63, 40))
     actual = load(case).run(case.feeds[0])["y"]

@@ -70,6 +70,10 @@ def _products(name, most):
             *({"x": integers(u8, n, 3, h, 9), "z": u8(z)} for n, h, z in [(2, 8, 7), (1, 3, 255)]),
             types={"y": "i4"}, w=w(21, 3, 3, 3),
         ),
+        "conv on planes": graph(
+            "y = ConvInteger<pads = [3, 1, 2, 0]>(x, w, z) y2 = ConvInteger(x, w)",
+            *xs(i8, (2, 3, 5, 37), (1, 3, 2, 1)), types={"y": "i4", "y2": "i4"}, w=w(21, 3, 2, 1), z=i8(-7),
+        ),
         "grouped conv": graph(
             "y = ConvInteger<group = 2, dilations = [2], pads = [2, 2]>(x, w, z)",
             *xs(i8, (2, 16, 11), (1, 16, 1)), types={"y": "i4"}, w=w(10, 8, 3), z=i8(-100),

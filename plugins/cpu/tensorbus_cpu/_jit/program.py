@@ -15,7 +15,7 @@ from tensorbus_cpu._jit.engine import Engine
 from tensorbus_cpu._jit.kernel import Kernel
 from tensorbus_cpu._jit.kernels.expression import LOAD, Access, Expression, Source, Term
 from tensorbus_cpu._jit.kernels.map import Map
-from tensorbus_cpu._jit.llvm import Type
+from tensorbus_cpu._jit.llvm import F32, Type
 from tensorbus_cpu._jit.tensors import BFLOAT16, FLOAT32, Order, Storage, Tensor, is_native, plain_order
 
 AnyKernel = TypeVar("AnyKernel", bound=Kernel)
@@ -109,6 +109,11 @@ class Program:
         """The kernel that copies views, bit for bit or from one type of float to another."""
         read, written = (raw_type(source),) * 2 if source == target else (Type.of(source), Type.of(target))
         return self.load(Map(Expression((Term(LOAD, (0,)),), (Source(read, access),), written)))
+
+    def joiner(self, formula: str, element: Type, count: int) -> Map:
+        """The kernel that makes words, as products read them, from the elements of `count` dense rows."""
+        terms = (*(Term(LOAD, (index,)) for index in range(count)), Term(formula, tuple(range(count))))
+        return self.load(Map(Expression(terms, (Source(element, "contiguous"),) * count, F32)))
 
     def run_in_numpy(self, node: Node, operation: Operation) -> None:
         inputs = [None if value is None else self._lookup(value) for value in node.inputs]

@@ -25,6 +25,7 @@ from tensorbus_cpu._jit.llvm import (
     Function,
     Pointer,
     Value,
+    bfloat16,
     fma,
     maths,
     maximum,
@@ -90,6 +91,8 @@ class Attention(Kernel):
         scores: what becomes of each product before softmax, in vectors along the queries.
         zeroes_nan: a query whose softmax is NaN, as when all its keys are masked, gives zeros.
         window: as `Horizon` takes it.
+        paired: the matrices hold words of two bfloat16, which `depth` counts. Queries and keys pair
+            neighbours in a row, and values neighbouring rows. The `window` must be None.
     """
 
     tile: Tile
@@ -98,6 +101,7 @@ class Attention(Kernel):
     scores: Expression
     zeroes_nan: bool
     window: int | None = None
+    paired: bool = False
 
     def call(
         self,
@@ -169,22 +173,10 @@ class Attention(Kernel):
                             home.store(score := masked(start + key, score))
                             peak.value = maximum(peak.value, score)  # a NaN spreads through the sum instead
                     fading = maths.exp_of_negative(earlier_peak - peak.value)
-                    total.value *= fading
-                    for key in k.range(0, block):
-                        home = weights + key * width
-                        home.store(power := maths.exp_of_negative(home.load(width) - peak.value))
-                        total.value += power
-                    rows = k.index(self.columns)
-                    self._multiply(
-                        k,
-                        values + start * value_stride,
-                        (1, value_stride),
-                        rows,
-                        block,
-                        weights,
-                        results,
-                        fading,
-                    )
+                    total.value = fma(total.value, fading, self._exponentiate(k, weights, block, peak.value))
+                    skipped, steps = (start >> 1, (block + 1) >> 1) if self.paired else (start, block)
+                    left, rows = values + skipped * value_stride, k.index(self.columns)
+                    self._multiply(k, left, (1, value_stride), rows, steps, weights, results, fading)
 
                 scale = 1.0 / total.value
                 for column in k.range(0, self.columns):
@@ -197,6 +189,28 @@ class Attention(Kernel):
     @property
     def _reads_along_queries(self) -> bool:
         return any(source.access != "broadcast" for source in self.scores.sources)
+
+    def _exponentiate(self, k: Function, scores: Pointer, count: Value, peak: Value) -> Value:
+        """Turn scores into the panel of the second product, in place, and return the sum of its weights."""
+        width, together = self.tile.width, 1 + self.paired
+        total = k.variable(peak.like(0))
+        if self.paired:
+            (scores + count * width).store(peak.like(-math.inf))  # the partner of an odd last key
+        for row in k.range(0, (count + together - 1) // together):
+            homes = [scores + (row * together + key) * width for key in range(together)]
+            powers = [maths.exp_of_negative(home.load(width) - peak) for home in homes]
+            total.value += sum(powers[1:], powers[0])
+            (scores + row * width).store(bfloat16.pair_of_fractions(*powers) if self.paired else powers[0])
+        return total.value
+
+    def _multiply_add(self, left: Value, right: Value, total: Value) -> Value:
+        if not self.paired:
+            return fma(left, right, total)
+        parts = (range(at, at + self.tile.lanes) for at in self.tile.starts)
+        first, second = (
+            bfloat16.multiply_add(left, right.shuffle(part), total.shuffle(part)) for part in parts
+        )
+        return first.shuffle(range(self.tile.width), second)
 
     def _multiply(
         self,
@@ -221,7 +235,7 @@ class Attention(Kernel):
                 for at in _unrolled(k, depth) if isinstance(strides[1], int) else k.range(0, depth):
                     factors = (panel + at * width).load(width)
                     for start, total in zip(starts, totals, strict=True):
-                        total.value = fma(start[at * strides[1]], factors, total.value)
+                        total.value = self._multiply_add(start[at * strides[1]], factors, total.value)
                 for row, total in enumerate(totals):
                     home = sums + (top + row) * width
                     if kept is None:

@@ -8,7 +8,20 @@ import operator
 from collections.abc import Callable
 from typing import TypeAlias
 
-from tensorbus_cpu._jit.llvm import F32, I32, Type, Value, fma, half, maths, maximum, minimum, select
+from tensorbus_cpu._jit.llvm import (
+    F32,
+    I32,
+    U32,
+    Type,
+    Value,
+    bfloat16,
+    fma,
+    half,
+    maths,
+    maximum,
+    minimum,
+    select,
+)
 
 Formula: TypeAlias = Callable[..., Value]
 
@@ -68,6 +81,12 @@ def _level(steps: Value, zero: Value, element: Type) -> Value:
 
 def quantize(steps: Value, zero: Value, element: Type) -> Value:
     return _level(steps, zero, element).view(I32).to(element)
+
+
+def _join(*parts: Value) -> Value:
+    """A word of 32 bits, from unsigned parts. The first is the lowest."""
+    shifted = (part.to(U32) << index * part.type.bits for index, part in enumerate(parts))
+    return functools.reduce(operator.or_, shifted).view(F32)
 
 
 ANY_TYPE: dict[str, Formula] = {
@@ -141,6 +160,8 @@ FORMULAS: dict[str, Formula] = {
     "at_least": maximum,
     "at_most": minimum,
     "convert": Value.to,
+    "join": _join,
+    "join_bfloat16": lambda *parts: _join(*map(bfloat16.narrow, parts)),
     "multiply_add": fma,
     "quantize": quantize,
     "quantize_as_float": lambda steps, zero, element: _level(steps, zero, element) - _ROUNDER,

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import TypeAlias
 
-from tensorbus_cpu._jit.llvm.types import BF16, U16, U32
+from tensorbus_cpu._jit.llvm.types import BF16, F32, U16, U32
 from tensorbus_cpu._jit.llvm.values import Value, select, unify
 from tensorbus_cpu._jit.target import Target
 
@@ -23,6 +23,12 @@ def narrow(value: Value) -> Value:
     """The bits of the bfloat16 nearest to a float32, ties to even."""
     bits = value.view(U32)
     return select(value.is_nan(), 0x7FC0, (bits + 0x7FFF + ((bits >> 16) & 1)) >> 16).to(U16)
+
+
+def pair_of_fractions(first: Value, second: Value) -> Value:
+    """Words of two bfloat16, for numbers from 0 to 1. It is quicker than `narrow`, as ties go up."""
+    low, high = (value.view(U32) + 0x8000 for value in (first, second))
+    return ((low >> 16) | (high & 0xFFFF0000)).view(F32)
 
 
 def instruction(target: Target) -> MultiplyAdd | None:

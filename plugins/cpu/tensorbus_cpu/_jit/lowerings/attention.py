@@ -5,18 +5,21 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
+import numpy as np
+
 from tensorbus.plugin import Node, Subgraph, Symbol, Value, attributes, constant, op_name
 from tensorbus_cpu._jit.binder import Binder
 from tensorbus_cpu._jit.chain import Chain, Elementwise
 from tensorbus_cpu._jit.kernel import Call
 from tensorbus_cpu._jit.kernels.attention import WIDEST_HEAD, Attention
 from tensorbus_cpu._jit.kernels.few_queries import FewQueryAttention
-from tensorbus_cpu._jit.kernels.gemm import Tile
+from tensorbus_cpu._jit.kernels.gemm import Tile, labelled
+from tensorbus_cpu._jit.llvm import F32
 from tensorbus_cpu._jit.lowerings.matmul import result_order, with_last_innermost
 from tensorbus_cpu._jit.nodes import dtype_of, shape_of
 from tensorbus_cpu._jit.program import Program
 from tensorbus_cpu._jit.registry import Lowering, Unit
-from tensorbus_cpu._jit.tensors import FLOAT32, Tensor
+from tensorbus_cpu._jit.tensors import BFLOAT16, FLOAT32, Tensor, View, per_word
 
 _FEWEST_QUERIES = 4  # with fewer, most lanes would be idle
 
@@ -106,6 +109,31 @@ def has_few_queries(count: int, tile: Tile) -> bool:
     return 4 * count <= tile.width
 
 
+class _Rounder:
+    """Copies queries, keys and values into the words of bfloat16 that a `paired` kernel reads."""
+
+    def __init__(self, program: Program, columns: int) -> None:
+        self._narrow = program.copier(FLOAT32, BFLOAT16, "contiguous")
+        self._join = program.joiner("join_bfloat16", F32, 2)
+        self._zeros = Tensor.of(np.zeros(columns, FLOAT32))
+
+    def bind(self, binder: Binder, queries: View, keys: View, values: View) -> tuple[list[View], list[Call]]:
+        words, calls = [], []
+        for source in (queries, keys):
+            copy = binder.scratch(BFLOAT16, source.shape)
+            calls.append(self._narrow.call(copy, [source], len(source.shape) - 1))
+            copy = copy.as_words()
+            words.append(copy.restrided((*copy.shape[:-1], copy.shape[-1] // 2), (*copy.strides[:-1], 1)))
+        *batch, length, columns = values.shape
+        axis, pairs, odd = len(batch), length // 2, length % 2
+        copy = binder.scratch(FLOAT32, (*batch, pairs + odd, columns))
+        whole = [values.sliced(axis, first, pairs, 2) for first in (0, 1)]
+        last = [values.sliced(axis, 2 * pairs, odd), binder.view(self._zeros)]
+        calls.append(self._join.call(copy.sliced(axis, 0, pairs), whole, axis + 1))
+        calls.append(self._join.call(copy.sliced(axis, pairs, odd), last, axis + 1))
+        return [*words, copy], calls
+
+
 def lower_attention(program: Program, found: Found) -> None:
     def rows_of(value: Value | None, *, flipped: bool = False) -> Tensor:
         tensor = program.tensor(value)
@@ -127,26 +155,34 @@ def lower_attention(program: Program, found: Found) -> None:
     columns = shape_of(found.second.inputs[1])[-1]
     assert isinstance(columns, int)
     expression = chain.expression(scores, len(shape_of(scores)) - 2)
-    kernel = program.load(Attention(tile, _depth(found), columns, expression, bool(found.guard)))
+    factors = program.factor_type(_depth(found))
+    rounder = _Rounder(program, columns) if factors == BFLOAT16 else None
+    depth = _depth(found) // per_word(factors)
+    kernel = program.load(
+        Attention(tile, depth, columns, expression, bool(found.guard), paired=bool(rounder))
+    )
     few = None
     if isinstance(count := shape_of(result)[-2], Symbol) or has_few_queries(count, tile):
         expression = chain.expression(scores, len(shape_of(scores)) - 1)
         few = program.load(FewQueryAttention(1, _depth(found), columns, expression, bool(found.guard)))
 
-    @program.step("Attention", found.nodes)
+    @program.step(labelled("Attention", factors), found.nodes)
     def bind(binder: Binder) -> Iterator[Call]:
         out = binder.view(target)
         queries, keys, values = map(binder.view, matrices)
         *batch, count, _ = out.shape
         length = values.shape[-2]
+        chosen = few if few is not None and has_few_queries(count, tile) else kernel
+        if rounder is not None and chosen is kernel:
+            (queries, keys, values), calls = rounder.bind(binder, queries, keys, values)
+            yield from calls
         views = [
             queries.broadcast((*batch, count, queries.shape[-1])),
             keys.broadcast((*batch, length, keys.shape[-1])),
-            values.broadcast((*batch, length, columns)),
+            values.broadcast((*batch, *values.shape[-2:])),
             out,
             *(binder.view(operand).broadcast((*batch, count, length)) for operand in chain.operands),
         ]
-        chosen = few if few is not None and has_few_queries(count, tile) else kernel
         if chosen is few:
             views = [view.unsqueezed(len(batch)) for view in views]
         yield chosen.call(views[0], views[1], views[2], views[3], views[4:])

@@ -13,7 +13,7 @@ from tensorbus_cpu._jit.binder import Binder
 from tensorbus_cpu._jit.chain import Chain
 from tensorbus_cpu._jit.constants import dequantizer, is_fixed
 from tensorbus_cpu._jit.kernel import Call
-from tensorbus_cpu._jit.llvm import Type
+from tensorbus_cpu._jit.llvm import U8, Type
 from tensorbus_cpu._jit.lowerings.movement import Padder
 from tensorbus_cpu._jit.lowerings.quantization import is_single, parameter, single, store
 from tensorbus_cpu._jit.nodes import dtype_of, input_of, shape_of
@@ -129,17 +129,24 @@ class Words:
         self, program: Program, node: Node, side: Quantized, source: Tensor, order: Order, padded: bool
     ) -> None:
         """`source` comes from `converted`. `padded` says that it needs a border, or more depth."""
-        self._order, self._padder = order, None
+        self._order, self._padder, self._joiner = order, None, None
         self._source = source if padded else program.arranged(source, order, node)
         if padded:
             self._padder = Padder(program, source, order, source.dtype)
             self._filler = self._padder.zero
             if source.dtype.itemsize == 1:
-                chain = Chain(program)
-                term = chain.apply(
-                    "convert", shifted_zero(chain, side, source.dtype), element=Type.of(source.dtype)
-                )
-                self._filler = store(chain, term, self._filler, source.dtype, node)
+                self._filler = self._byte_filler(program, node, side)
+                # An image's few planes are joined along their rows, not gathered pixel by pixel.
+                depth = source.shape[order[-1]]
+                if source.inner_axis == order[-2] and isinstance(depth, int) and 0 < depth <= WORD:
+                    self._joiner = program.joiner("join", U8, depth)
+
+    def _byte_filler(self, program: Program, node: Node, side: Quantized) -> Tensor:
+        dtype, chain = self._source.dtype, Chain(program)
+        if (zero := known_zero(side, dtype)) is not None:
+            return Tensor.of(np.array(zero, dtype))
+        term = chain.apply("convert", shifted_zero(chain, side, dtype), element=Type.of(dtype))
+        return store(chain, term, self._filler, dtype, node)
 
     def bind(self, binder: Binder, before: Sequence[int], after: Sequence[int]) -> tuple[View, list[Call]]:
         """The words, and the calls that make them. The border, given for every axis, stands for zero."""
@@ -147,15 +154,33 @@ class Words:
         depth, per_word = self._order[-1], WORD // view.dtype.itemsize
         shape = list(map(sum, zip(before, view.shape, after, strict=True)))
         shape[depth] += -shape[depth] % per_word
+        source = view
         if self._padder is not None:
-            source, view = view, binder.scratch(view.dtype, tuple(shape), self._order)
-            calls = list(self._padder.calls(source, view, before, binder.view(self._filler)))
+            view = binder.scratch(view.dtype, tuple(shape), self._order)
+            filler = binder.view(self._filler)
+            if self._joiner is None:
+                calls = list(self._padder.calls(source, view, before, filler))
+            else:
+                calls = [self._padder.filling(view, filler)]
         shape[depth] //= per_word
         strides = tuple(1 if axis == depth else step // per_word for axis, step in enumerate(view.strides))
-        return View(view.storage, FLOAT32, tuple(shape), strides), calls
+        words = View(view.storage, FLOAT32, tuple(shape), strides)
+        if self._joiner is not None:
+            planes = [source.sliced(depth, plane, 1) for plane in range(source.shape[depth])]
+            inside = words
+            for axis, size in enumerate(planes[0].shape):
+                inside = inside.sliced(axis, before[axis], size)
+            calls.append(self._joiner.call(inside, planes, self._order[-2]))
+        return words, calls
+
+
+def known_zero(side: Quantized, dtype: DType) -> int | None:
+    """The zero point of activations that were converted to a type of byte, if it is constant."""
+    zero = np.zeros(1, int) if side.zero is None else constant(side.zero)
+    return None if zero is None else int(zero.item()) + byte_shift(side, dtype)
 
 
 def shifted_zero(chain: Chain, side: Quantized, dtype: DType) -> int:
-    """The zero point of activations that were converted to a type of byte, as a float."""
+    """The same as a term in float32, whether or not it is constant."""
     zero, shift = parameter(chain, side.zero), byte_shift(side, dtype)
     return chain.apply("Add", zero, chain.constant(shift)) if shift else zero

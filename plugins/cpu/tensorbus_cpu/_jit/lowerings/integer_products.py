@@ -23,10 +23,10 @@ from tensorbus_cpu._jit.lowerings.integer_operands import (
     WORD,
     Quantized,
     Words,
-    byte_shift,
     centred,
     column_axis,
     converted,
+    known_zero,
     operands,
     shifted_zero,
 )
@@ -114,9 +114,11 @@ def _packed(program: Program, node: Node, layout: Hashable, pack: Callable[[Arra
 def _total(chain: Chain, node: Node, weights: Array, kind: type[IntegerGemm], trailing_axes: int) -> int:
     """The int32 sum of products, with both zero points taken off."""
     left, term = _sides(node)[0], chain.apply("view", chain.accumulator(), element=I32)
-    if kind.left.itemsize > 1 or (left.zero is None and not byte_shift(left, kind.left)):
+    if kind.left.itemsize > 1 or (known := known_zero(left, kind.left)) == 0:
         return term
     sums = weights.reshape(-1, weights.shape[-1]).sum(0, _INT32).reshape(-1, *[1] * trailing_axes)
+    if known is not None:
+        return chain.apply("Sub", term, chain.constant(sums * known, _INT32))
     zero = chain.apply("convert", shifted_zero(chain, left, kind.left), element=I32)
     return chain.apply("Sub", term, chain.apply("Mul", zero, chain.constant(sums, _INT32)))
 

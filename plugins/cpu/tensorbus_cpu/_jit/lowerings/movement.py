@@ -42,12 +42,15 @@ class Padder:
         self._fill = program.copier(dtype, dtype, "broadcast")
         self.zero = Tensor.of(np.zeros((), dtype))
 
+    def filling(self, target: View, filler: View) -> Call:
+        return self._fill.call(target, [filler], self._axis)
+
     def calls(self, source: View, target: View, before: Sequence[int], filler: View) -> Iterator[Call]:
         for axis in self._order:
             start, end = before[axis], before[axis] + source.shape[axis]
             for first, count in ((0, start), (end, target.shape[axis] - end)):
                 if count:
-                    yield self._fill.call(target.sliced(axis, first, count), [filler], self._axis)
+                    yield self.filling(target.sliced(axis, first, count), filler)
             target = target.sliced(axis, start, end - start)
         yield self._copy.call(target, [source], self._axis)
 
