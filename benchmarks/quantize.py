@@ -29,6 +29,13 @@ from benchmarks.sources import HubFile
 
 UNSEEN = 16
 _WORDS = [word for word in " ".join(topics.values()).split() if word.isascii() and word.isalpha()]
+# A child's peak memory starts at its parent's, so a small process stands between.
+_LAUNCHER = """
+import resource, subprocess, sys
+subprocess.run(sys.argv[1:])
+usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+print(usage.ru_utime + usage.ru_stime, usage.ru_maxrss)
+"""
 _TOKENIZER = HubFile("Xenova/all-MiniLM-L6-v2", "tokenizer.json")
 
 
@@ -108,14 +115,15 @@ def peer_quantize(source: Path, target: Path, samples: list[Tensors], activation
 
 def own_quantize(source: Path, target: Path, data: Path, *flags: str) -> dict[str, Any]:
     """The command's report, with its seconds and its peak resident MiB."""
-    command = [sys.executable, "-m", "tensorbus", "quantize", source, "--calibration", data, "-o", target]
+    arguments = ["quantize", source, "--calibration", data, "-o", target, "--json", *flags]
+    command = [sys.executable, "-c", _LAUNCHER, sys.executable, "-m", "tensorbus", *map(str, arguments)]
     start = time.perf_counter()
-    with subprocess.Popen([*map(str, command), "--json", *flags], stdout=subprocess.PIPE) as process:
-        assert process.stdout is not None
-        report = json.loads(process.stdout.read())
-        usage = os.wait4(process.pid, 0)[2]
-    spent = {"wall": time.perf_counter() - start, "cpu": usage.ru_utime + usage.ru_stime}
-    return {**report, **spent, "memory": usage.ru_maxrss >> 10}
+    *report, usage = subprocess.run(
+        command, stdout=subprocess.PIPE, text=True, check=True
+    ).stdout.splitlines()
+    cpu, peak = map(float, usage.split())
+    spent = {"wall": time.perf_counter() - start, "cpu": cpu, "memory": round(peak / 1024)}
+    return {**json.loads("".join(report)), **spent}
 
 
 def answers(engine: type[Engine], path: Path, samples: list[Tensors]) -> np.ndarray:

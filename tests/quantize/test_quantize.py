@@ -22,7 +22,7 @@ from tests.quantize import models
 @pytest.fixture(autouse=True)
 def quickly_in_tmp_path(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(judging, "_MOST_ROUNDS", 2)
+    monkeypatch.setattr(judging, "_TURN_SECONDS", 1e-4)
 
 
 def quantize(model, calibration=None, **more):
@@ -73,6 +73,15 @@ def test_an_old_opset_is_raised_to_the_first_with_scales_by_channel():
     model = models.convolutional(opset=11)
     assert quantize(model, {"x": normal(8, 3, 8, 8)}).opset == 13
     assert error_of(model, x=normal(2, 3, 8, 8, seed=9)) < 0.02
+
+
+def test_openvino_runs_channels_that_are_evened_out_after_a_squeeze():
+    spread = np.geomspace(0.01, 10, 16).astype("f4")[:, None]
+    text = "net (float[n, 16, 1] x) => (float[n, 8] y) { a = Tanh(x) b = Squeeze(a, last) y = MatMul(b, w) }"
+    model = text_model(text, last=np.array([2]), w=normal(16, 8) / np.tanh(spread))
+    quantize(model, normal(64, 16, 1) * spread)
+    assert "Mul" in {node.op_type for node in onnx.load("out.onnx").graph.node}
+    assert error_in_openvino(model, x=normal(4, 16, 1, seed=9) * spread) < 0.05
 
 
 def test_sums_of_large_products_do_not_saturate_in_onnxruntime():

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
-import math
 import time
 from collections.abc import Sequence
 from pathlib import Path
@@ -16,8 +14,8 @@ from tensorbus._tools.evaluation import Progress, Row, grades, score_samples, ve
 from tensorbus._tools.quantization.samples import Selection
 
 _NOT_ACCURACY = ("memory", "offloaded", "skipped", *TIMES)
-_TIMING_SECONDS = 1.0
-_FEWEST_ROUNDS, _MOST_ROUNDS = 5, 200
+_TURNS = 6
+_TURN_SECONDS = 0.1
 
 
 class Judge:
@@ -67,14 +65,21 @@ class Judge:
 
 
 def least_times(models: Sequence[Model], request: Sample) -> list[float]:
-    """The quickest run of each model. They take turns, so a busy spell of the machine hits all alike."""
-    times, deadline = [math.inf] * len(models), time.perf_counter() + _TIMING_SECONDS
-    for count in itertools.count(1):
-        for index, model in enumerate(models):
-            model.state.reset()
-            inputs, start = {spec.name: request[spec.name] for spec in model.inputs}, time.perf_counter()
-            model.run(inputs)
-            times[index] = min(times[index], time.perf_counter() - start)
-        if count >= _MOST_ROUNDS or (count >= _FEWEST_ROUNDS and time.perf_counter() > deadline):
-            break
-    return times
+    """The time of one run of each model, in its quickest turn.
+
+    They take turns, so a busy spell of the machine hits all alike. A turn is many runs long, since on a busy
+    machine a single short run can slip between interruptions that a long one cannot.
+    """
+    turns = [[_turn(model, request) for model in models] for _ in range(_TURNS)]
+    return [min(times) for times in zip(*turns, strict=True)]
+
+
+def _turn(model: Model, request: Sample) -> float:
+    inputs = {spec.name: request[spec.name] for spec in model.inputs}
+    runs, spent = 0, 0.0
+    while spent < _TURN_SECONDS:
+        model.state.reset()
+        start = time.perf_counter()
+        model.run(inputs)
+        runs, spent = runs + 1, spent + time.perf_counter() - start
+    return spent / runs

@@ -133,7 +133,9 @@ def quantize_settings(
         best = trials.best(requests)
         files = trials.write(best.left)
         _check_file(files[-1])
-        for warning in best.row.warnings:
+        for warning in dict.fromkeys(
+            [*(calibrated.data.notes if calibrated.data else ()), *best.row.warnings]
+        ):
             warnings.warn(warning, TensorbusWarning, stacklevel=2)
         if judged.data and (failure := judge.failure(best.row)):
             advice = "Give a tolerance, and the layers that cost most stay in float"

@@ -18,6 +18,7 @@ from tensorbus._tools.evaluation import open_data
 from tensorbus.errors import InputError
 
 _JUDGED_ONE_IN = 4
+_LARGEST_BATCH = 4
 
 
 @dataclass(frozen=True)
@@ -51,8 +52,11 @@ class _AllBut:
 def divide(settings: Settings, calibration: object, is_stateful: bool) -> tuple[Selection, Selection]:
     """The samples to calibrate on, and those to judge on. They are the same only if there is just one."""
     with settings.located():
-        judged = open_data(settings.config)
-    given = judged if calibration is None else _open_calibration(calibration, settings.config.dataset)
+        dataset = settings.config.dataset
+        judged = open_data(
+            dataclasses.replace(settings.config, dataset=dataset and _in_small_batches(dataset))
+        )
+    given = judged if calibration is None else _open_calibration(calibration, dataset)
     if given and judged and not _files(given) & _files(judged):
         return Selection(given), Selection(judged)
     data = judged or given
@@ -66,6 +70,11 @@ def divide(settings: Settings, calibration: object, is_stateful: bool) -> tuple[
     return Selection(data, _AllBut(count, held_out)), Selection(data, held_out)
 
 
+def _in_small_batches(dataset: DataSettings) -> DataSettings:
+    """So that judging takes the same memory for a few samples and for many."""
+    return dataclasses.replace(dataset, batch=min(dataset.batch, _LARGEST_BATCH))
+
+
 def _files(data: DataSet) -> set[object]:
     return {path.resolve() for _, path in data.files}
 
@@ -77,7 +86,7 @@ def _open_calibration(given: object, dataset: DataSettings | None) -> DataSet:
         labels = dataset.labels if dataset.labels and dataset.labels.column and not dataset.text else None
         chosen = dataclasses.replace(dataset, path=chosen.path, labels=labels, limit=None)
     try:
-        return DataSet(chosen)
+        return DataSet(_in_small_batches(chosen))
     except InputError as error:
         raise setting_error(["calibration"], str(error)) from error
 
