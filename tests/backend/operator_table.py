@@ -1,6 +1,7 @@
 """Writes the generated part of docs/operators.md. Run it as `python -m tests.backend.operator_table`."""
 
 import textwrap
+import warnings
 from collections import defaultdict
 from pathlib import Path
 
@@ -35,7 +36,7 @@ def cpu_cell(outcomes):
 
 def takes_whole(runtime, device, case):
     try:
-        with runtime.compile(case.model, [device]) as model:
+        with warnings.catch_warnings(action="ignore"), runtime.compile(case.model, [device]) as model:
             return bool(model.placement)
     except tensorbus.TensorbusError:
         return False

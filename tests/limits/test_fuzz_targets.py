@@ -10,6 +10,7 @@ from fuzz.targets import TARGETS
 from tensorbus import TensorbusError
 
 
+@pytest.mark.filterwarnings("ignore:Ignoring unknown external data key")
 @pytest.mark.parametrize("name", TARGETS)
 def test_seeds_are_read_and_mutations_are_read_or_refused(name, tmp_path):
     target, rng = TARGETS[name], random.Random(0)

@@ -87,7 +87,8 @@ def test_an_operator_that_it_lacks_is_split_or_falls_back():
 
 def test_limits_hold_at_load_and_for_each_shape():
     chip = {"operators": ["Conv"], **EXACT}
-    conv, _ = on_chip(MODEL, ["npu_sim", "cpu"], limits={"Conv": {"kernel": 3}}, **chip).placement
+    with pytest.warns(tensorbus.FallbackWarning, match="runs none"):
+        conv, _ = on_chip(MODEL, ["npu_sim", "cpu"], limits={"Conv": {"kernel": 3}}, **chip).placement
     assert conv.device == "cpu"
     assert "`limits.Conv.kernel` is 3, and this node needs 5" in conv.reason
     model = on_chip(MODEL, ["npu_sim", "cpu"], limits={"Conv": {"dimension": 10}}, **chip)

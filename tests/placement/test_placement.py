@@ -126,6 +126,7 @@ def test_a_device_may_not_take_a_node_twice(mock_device, mocker):
         tensorbus.load(layers(), BOTH)
 
 
+@pytest.mark.filterwarnings("ignore:npu. 600 of its 600 subgraphs")
 def test_a_deep_model_needs_no_deep_recursion(mock_device):
     mock_device("npu", "Neg")
     mock_device("other", host_memory=True)

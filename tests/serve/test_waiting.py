@@ -73,6 +73,8 @@ def test_sigterm_ends_the_server_whatever_is_under_way(tmp_path, model, n, statu
     with impatient_server(tmp_path, quiet=600) as server, sent(server, inference(model, n)) as client:
         while not server.request(f"/v2/models/{model}/stats")[1]["model_stats"][0]["execution_count"]:
             pass
+        if not status:
+            client.recv(1, socket.MSG_PEEK)  # the answer has begun, and nobody reads it
         server.process.terminate()
         assert server.process.wait(60) == status
         assert client.recv(12) == (b"HTTP/1.1 503" if status else b"HTTP/1.1 200")

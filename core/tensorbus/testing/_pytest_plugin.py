@@ -22,7 +22,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         action="append",
         default=[],
         metavar="NAME",
-        help="run tests marked each_device on this device; repeat it for more (default: all installed)",
+        help="run tests marked each_device here; repeat it for more (default: all that need no hardware)",
     )
     add(
         "--tensorbus-onnxruntime",
