@@ -15,7 +15,7 @@ _BAR = 0.4
 
 def main(source: str, target: str) -> None:
     tables = [
-        table for table in json.loads(Path(source).read_text())["tables"] if "One run" in table["title"]
+        table for table in json.loads(Path(source).read_text())["tables"] if "One run, " in table["title"]
     ]
     labels = [row["label"] for row in tables[0]["rows"]]
     figure = Figure(figsize=(7, 0.42 * len(labels) + 1), layout="constrained")
