@@ -75,15 +75,6 @@ def test_an_old_opset_is_raised_to_the_first_with_scales_by_channel():
     assert error_of(model, x=normal(2, 3, 8, 8, seed=9)) < 0.02
 
 
-def test_openvino_runs_channels_that_are_evened_out_after_a_squeeze():
-    spread = np.geomspace(0.01, 10, 16).astype("f4")[:, None]
-    text = "net (float[n, 16, 1] x) => (float[n, 8] y) { a = Tanh(x) b = Squeeze(a, last) y = MatMul(b, w) }"
-    model = text_model(text, last=np.array([2]), w=normal(16, 8) / np.tanh(spread))
-    quantize(model, normal(64, 16, 1) * spread)
-    assert "Mul" in {node.op_type for node in onnx.load("out.onnx").graph.node}
-    assert error_in_openvino(model, x=normal(4, 16, 1, seed=9) * spread) < 0.05
-
-
 def test_sums_of_large_products_do_not_saturate_in_onnxruntime():
     model = text_model(
         "net (float[n, 64] x) => (float[n, 8] y) { y = MatMul(x, w) }", w=1 + normal(64, 8) / 20

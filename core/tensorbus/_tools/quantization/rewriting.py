@@ -199,9 +199,7 @@ def _fold_factors(value: ir.Value, axis: int, factors: Array, is_affine: bool = 
 
 def _insert_factors(value: ir.Value, axis: int, factors: Array, followers: Sequence[ir.Node]) -> None:
     """Put a Mul between a value and some of its readers."""
-    # With fewer axes than the value, OpenVINO moves the factors across a Squeeze to the wrong one.
-    spread = np.array(_along(factors, value, axis), ndmin=info(value).rank or 1)
-    given = constant_value(spread, f"{value.name}.factors")
+    given = constant_value(_along(factors, value, axis), f"{value.name}.factors")
     scaled = ir.Value(name=f"{value.name}.balanced")
     set_info(scaled, info(value))
     node = ir.Node("", "Mul", [value, given], outputs=[scaled], name=f"{value.name}.balance")
