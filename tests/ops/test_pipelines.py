@@ -151,7 +151,13 @@ def test_maps(op, key, value, given, row):
 
 @pytest.mark.parametrize(
     ("row", "words"),
-    [({1: 2.0}, "keys must be strings"), ([1.0], "dict"), ([{}, {}], "dict"), ({"a": "x"}, "'x'")],
+    [
+        ({1: 2.0}, "keys must be strings"),
+        ([1.0], "dict"),
+        ([{}, {}], "dict"),
+        ([{}, [{}]], "dict"),
+        ({"a": "x"}, "'x'"),
+    ],
 )
 def test_a_wrong_map_is_named(row, words):
     loaded = tensorbus.load(map_model("DictVectorizer", TensorProto.STRING, TensorProto.FLOAT, **WORDS))

@@ -6,7 +6,7 @@ from onnx import helper
 
 from tensorbus._frontends import builtin_front_ends, read_model
 from tensorbus._graph import ModelGraph, origins
-from tensorbus._ops import builtin_operators
+from tensorbus._ops import Operator, builtin_operators
 from tensorbus._simplify import simplify
 from tensorbus.errors import ModelError
 from tests.helpers import normal, onnxruntime_outputs, text_model
@@ -53,6 +53,16 @@ def test_an_undefined_value_in_a_graph_that_no_front_end_checked():
     graph = ModelGraph(ir.serde.deserialize_model(model_of("y = Add(x, ghost)")))
     with pytest.raises(ModelError, match="'ghost', which nothing defines"):
         simplify(graph, builtin_operators())
+
+
+def test_nodes_that_differ_only_deep_in_a_list_of_tensors_are_not_merged():
+    model = model_of("a = my.Shift(x) b = my.Shift(x) y = Sub(a, b)")
+    for node, middle in zip(model.graph.node, (1.0, 2.0), strict=False):
+        table = onnx.numpy_helper.from_array(np.pad([middle], 1000))
+        node.attribute.append(helper.make_attribute("by", [table]))
+    shift = Operator("my.Shift", lambda x, by: x, lambda x, by: x + by[0].numpy().mean())
+    graph = simplify(read_model(model, builtin_front_ends()), {**builtin_operators(), shift.name: shift})
+    assert op_types(graph) == ["Shift", "Shift", "Sub"]
 
 
 FUNCTIONS = """

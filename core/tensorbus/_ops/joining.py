@@ -91,6 +91,12 @@ def cut(x: Array, parts: Sequence[Any], axis: int) -> list[Array]:
     return [x[(*before, slice(start, end))] for start, end in pairwise(accumulate(parts, initial=0))]
 
 
+def _check_split(parts: Sequence[Dim], length: Dim, outputs: int) -> None:
+    if len(parts) != outputs:
+        raise ValueError(f"split has {len(parts)} sizes, but the node has {outputs} outputs")
+    check_parts(parts, length)
+
+
 def _split_rule(
     x: TensorInfo,
     split: TensorInfo | None = None,
@@ -109,7 +115,7 @@ def _split_rule(
         parts = [Symbol() for _ in range(outputs)]
     else:
         parts = dims_of(split) or []
-        check_parts(parts, x.shape[axis])
+        _check_split(parts, x.shape[axis], outputs)
     results = [TensorInfo(dtype, with_dim(x.shape, axis, part)) for part in parts]
     if x.partial is None or Symbol in map(type, parts):
         return results
@@ -121,7 +127,7 @@ def _split(
 ) -> tuple[Array, ...]:
     if split is None:
         return tuple(cut(x, _equal_parts(x.shape[axis], num_outputs or outputs, outputs), axis))
-    check_parts(split.tolist(), x.shape[axis])
+    _check_split(split.tolist(), x.shape[axis], outputs)
     return tuple(cut(x, split.tolist(), axis))
 
 

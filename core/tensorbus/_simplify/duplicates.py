@@ -34,6 +34,8 @@ def _of_attribute(attribute: ir.Attr) -> Hashable:
     value = attribute.value
     if attribute.type == ir.AttributeType.TENSOR and value.size <= _COMPARED_BY_CONTENTS:
         return attribute.name, _of_array(to_array(value))
+    if attribute.type == ir.AttributeType.TENSORS:  # whose repr leaves out the middle of a long one
+        return attribute.name, tuple(map(id, value))
     if isinstance(value, int | float | str | bytes | tuple):
         return attribute.name, repr(value)  # which tells 0.0 from -0.0
     return attribute.name, id(value)

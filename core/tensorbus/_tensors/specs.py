@@ -90,7 +90,8 @@ def fitted(spec: TensorSpec, value: Any, role: str = "input") -> Any:
     """
     label = f"{role} {spec.name!r}"
     if spec.kind == "map":
-        row = value[0] if isinstance(value, list | np.ndarray) and np.shape(value) == (1,) else value
+        rows = value.tolist() if isinstance(value, np.ndarray) and value.shape == (1,) else value
+        row = rows[0] if isinstance(rows, list) and len(rows) == 1 else value
         if not isinstance(row, Mapping):
             raise InputError(f"{label}: expected one dict, but got {type(value).__name__}")
         return row
