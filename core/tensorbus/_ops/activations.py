@@ -52,7 +52,7 @@ def _gelu_rule(x: TensorInfo, *, approximate: str = "none") -> TensorInfo:
     return TensorInfo(x.dtype, x.shape)
 
 
-def _gelu(x: Array, *, approximate: str = "none") -> Any:
+def gelu(x: Array, *, approximate: str = "none") -> Any:
     if approximate == "tanh":
         return 0.5 * x * (1 + np.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x)))
     return 0.5 * x * (1 + erf(x * math.sqrt(0.5)))
@@ -107,7 +107,7 @@ OPERATORS = [
     unary("Swish", lambda x, alpha=1.0: x * sigmoid(alpha * x), version=24),
     unary("ThresholdedRelu", lambda x, alpha=1.0: np.where(x > alpha, x, 0)),
     Operator("Clip", _clip_rule, in_float32(_clip), upgrade=_clip_upgrade),
-    Operator("Gelu", _gelu_rule, in_float32(_gelu)),
+    Operator("Gelu", _gelu_rule, in_float32(gelu)),
     Operator(
         "PRelu",
         _prelu_rule,

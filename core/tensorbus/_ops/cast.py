@@ -20,6 +20,7 @@ from tensorbus._ops.dtypes import (
     INTEGERS,
     STRING,
     from_code,
+    largest_finite,
     to_code,
     widen,
 )
@@ -49,7 +50,7 @@ def convert(x: Array, dtype: DType, *, saturate: int = 1, round_mode: str = "up"
     if dtype == _POWERS_OF_TWO:
         return np.asarray(onnx.numpy_helper.to_float8e8m0(x, bool(saturate), round_mode))
     if saturate and dtype in _SATURATING:
-        largest = float(ml_dtypes.finfo(dtype).max)  # type: ignore[no-untyped-call]
+        largest = largest_finite(dtype)
         x = np.asarray(np.clip(x, -largest, largest))
     elif dtype in _SUB_BYTE_INTEGERS:
         x = x.astype(INT64)

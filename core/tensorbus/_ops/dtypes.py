@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from typing import Any
 
+import ml_dtypes
 import numpy as np
 import onnx_ir as ir
 
@@ -54,6 +55,11 @@ NUMBERS_OR_BOOLS = Types("numbers or bool", NUMBERS, BOOLS)
 ANY = Types("one of ONNX's types", NUMBERS_OR_BOOLS, STRINGS, _named("COMPLEX"))
 
 _NARROW_FLOATS = FLOATS - {FLOAT32, FLOAT64}
+
+
+def largest_finite(dtype: DType) -> float:
+    """The largest finite value of a floating-point type."""
+    return float(ml_dtypes.finfo(dtype).max)  # type: ignore[no-untyped-call]
 
 
 def widen(x: Array) -> Array:

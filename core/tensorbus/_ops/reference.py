@@ -87,7 +87,7 @@ class _Reference:
             found = onnx.shape_inference.infer_node_outputs(
                 self.schema,
                 self.proto,
-                {name: _type_proto(x) for name, x in given.items()},
+                {name: type_proto(x) for name, x in given.items()},
                 {name: ir.serde.serialize_tensor(to_tensor(array, name)) for name, array in contents.items()},
                 opset_imports=self._imports(),
             )
@@ -115,7 +115,7 @@ class _Reference:
         key = tuple(x and (x.dtype, x.rank) for x in inputs)
         if key not in self._evaluators:
             declared = [
-                onnx.helper.make_value_info(name, _type_proto(x or UNKNOWN, sizes=False))
+                onnx.helper.make_value_info(name, type_proto(x or UNKNOWN, sizes=False))
                 for name, x in zip(self.proto.input, inputs, strict=False)
                 if name
             ]
@@ -136,7 +136,8 @@ def _plain(result: Any) -> Any:
     return array.astype(STRING) if array.dtype.kind == "U" else array
 
 
-def _type_proto(x: TensorInfo, *, sizes: bool = True) -> onnx.TypeProto:
+def type_proto(x: TensorInfo, *, sizes: bool = True) -> onnx.TypeProto:
+    """A `TensorInfo` as ONNX's type. Without `sizes`, only the rank of its shape is kept."""
     if x.dtype is None:
         return onnx.TypeProto()
     shape = None if x.shape is None else [dim if sizes and isinstance(dim, int) else None for dim in x.shape]

@@ -23,11 +23,6 @@ def unknown_shape(rank: int | None) -> Shape | None:
     return tuple(Symbol() for _ in range(rank))
 
 
-def same_as_input(x: TensorInfo, /, *_: object, **__: object) -> TensorInfo:
-    """The rule of an operator whose output has the type and shape of its first input."""
-    return TensorInfo(x.dtype, x.shape)
-
-
 def check_type(x: TensorInfo, types: Types, what: str = "the input") -> None:
     if x.kind != "tensor":
         raise ValueError(f"{what} must be a tensor, not a {x.kind}")

@@ -7,7 +7,8 @@ from collections.abc import Sequence
 import onnx
 import onnx_ir as ir
 
-from tensorbus._graph import TensorInfo, describe, info
+from tensorbus._graph import UNKNOWN, describe, info
+from tensorbus._ops.reference import type_proto
 from tensorbus._simplify.canonical import signature
 from tensorbus.errors import ModelError
 
@@ -26,7 +27,7 @@ def standard_function(node: ir.Node, version: int) -> ir.Function | None:
             body = schema.get_context_dependent_function_with_opset_version(  # type: ignore[attr-defined]
                 _nearest(versions, version),
                 _node_proto(node).SerializeToString(),
-                [_type_proto(given).SerializeToString() for given in infos],
+                [type_proto(given or UNKNOWN).SerializeToString() for given in infos],
             )
         elif versions := schema.function_opset_versions:  # type: ignore[attr-defined]
             body = schema.get_function_with_opset_version(_nearest(versions, version))  # type: ignore[attr-defined]
@@ -58,13 +59,3 @@ def _node_proto(node: ir.Node) -> onnx.NodeProto:
     )
     proto.attribute.extend(ir.serde.serialize_attribute(item) for item in node.attributes.values())
     return proto
-
-
-def _type_proto(found: TensorInfo | None) -> onnx.TypeProto:
-    if found is None or found.dtype is None:
-        return onnx.TypeProto()
-    shape = None if found.shape is None else [dim if isinstance(dim, int) else None for dim in found.shape]
-    element = onnx.helper.make_tensor_type_proto(ir.DataType.from_numpy(found.dtype), shape)
-    if found.kind == "sequence":
-        return onnx.helper.make_sequence_type_proto(element)
-    return onnx.helper.make_optional_type_proto(element) if found.kind == "optional" else element

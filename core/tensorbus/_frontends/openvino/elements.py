@@ -10,6 +10,7 @@ import onnx_ir as ir
 from tensorbus._frontends.openvino.document import Layer
 from tensorbus._frontends.weights import cut, tensor_over
 from tensorbus._graph import Array
+from tensorbus._ops.nn.microsoft.packed_weights import NF4
 
 _T = ir.DataType
 _TYPES = {
@@ -26,17 +27,6 @@ _TYPES = {
     **{f"i{bits}": ir.DataType[f"INT{bits}"] for bits in (4, 8, 16, 32, 64)},
     **{f"u{bits}": ir.DataType[f"UINT{bits}"] for bits in (2, 4, 8, 16, 32, 64)},
 }
-
-# NormalFloat4: sixteen quantiles of the normal distribution.
-_NF4 = np.array(
-    [
-        *(-1.0, -0.6961928009986877, -0.5250730514526367, -0.39491748809814453, -0.28444138169288635),
-        *(-0.18477343022823334, -0.09105003625154495, 0.0, 0.07958029955625534, 0.16093020141124725),
-        *(0.24611230194568634, 0.33791524171829224, 0.44070982933044434, 0.5626170039176941),
-        *(0.7229568362236023, 1.0),
-    ],
-    np.float32,
-)
 
 
 def find_type(name: str) -> ir.DataType | None:
@@ -68,7 +58,7 @@ def stored_tensor(layer: Layer, weights: Array, file: str) -> ir.TensorProtocol:
     if name == "nf4":
         codes = tensor_over(data, _T.UINT4, shape, layer.name)
         return ir.LazyTensor(
-            lambda: ir.Tensor(_NF4[codes.numpy().astype(np.uint8)]), _T.FLOAT, ir.Shape(shape)
+            lambda: ir.Tensor(NF4[codes.numpy().astype(np.uint8)]), _T.FLOAT, ir.Shape(shape)
         )
     if name in ("u1", "bin"):
         count = math.prod(shape)

@@ -11,17 +11,13 @@ import numpy as np
 from tensorbus._graph import Array, Dim, Symbol, TensorInfo
 from tensorbus._ops.activations import sigmoid
 from tensorbus._ops.dtypes import FLOAT32, FLOAT64, INT64, NUMBERS, STRING
+from tensorbus._ops.nn.softmax import softmax
 from tensorbus._ops.shapes import check_choice, check_sizes, check_type
-
-
-def _softmax(scores: Array) -> Any:
-    powers = np.exp(scores - scores.max(1, keepdims=True))
-    return powers / powers.sum(1, keepdims=True)
 
 
 def _softmax_zero(scores: Array) -> Any:
     """Softmax in which scores of zero stay zero."""
-    return _softmax(np.where(np.abs(scores) > 1e-7, scores, -np.inf))
+    return softmax(np.where(np.abs(scores) > 1e-7, scores, -np.inf))
 
 
 def _probit(probability: float) -> float:
@@ -32,7 +28,7 @@ def _probit(probability: float) -> float:
 
 TRANSFORMS: dict[str, Callable[[Array], Any]] = {  # in the order of TreeEnsemble's codes
     "NONE": lambda scores: scores,
-    "SOFTMAX": _softmax,
+    "SOFTMAX": softmax,
     "LOGISTIC": sigmoid,
     "SOFTMAX_ZERO": _softmax_zero,
     "PROBIT": np.vectorize(_probit, otypes=[FLOAT64]),

@@ -12,9 +12,9 @@ import onnx_ir as ir
 from tensorbus._graph import info
 from tensorbus._ops.definition import Builder, Operator
 from tensorbus._ops.dtypes import BOOL, from_code
-from tensorbus._ops.nn.common import check_choice, has_output, inputs_of
+from tensorbus._ops.nn.common import has_output, inputs_of
 from tensorbus._ops.nn.lowering import Lowering, Size, settings
-from tensorbus._ops.shapes import int_array
+from tensorbus._ops.shapes import check_choice, int_array
 
 
 class Attended(NamedTuple):

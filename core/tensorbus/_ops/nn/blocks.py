@@ -10,10 +10,10 @@ import numpy as np
 from tensorbus._graph import Array, Dim, Symbol, TensorInfo
 from tensorbus._ops.definition import Operator
 from tensorbus._ops.dtypes import ANY, NUMBERS_OR_BOOLS, widen
-from tensorbus._ops.nn.common import check_choice, shared_type
+from tensorbus._ops.nn.common import shared_type
 from tensorbus._ops.nn.convolution import fold
 from tensorbus._ops.nn.window import Window
-from tensorbus._ops.shapes import check_rank, check_sizes, dims_of, ints, product, same_dim
+from tensorbus._ops.shapes import check_choice, check_rank, check_sizes, dims_of, ints, product, same_dim
 
 
 def _divide(dim: Dim, divisor: int, what: str) -> Dim:

@@ -11,8 +11,8 @@ import numpy as np
 from tensorbus._graph import Array, Symbol, TensorInfo
 from tensorbus._ops.definition import Operator
 from tensorbus._ops.dtypes import FLOAT32, INT64
-from tensorbus._ops.nn.common import check_choice, check_shape, shared_type
-from tensorbus._ops.shapes import check_rank, check_sizes
+from tensorbus._ops.nn.common import check_shape, shared_type
+from tensorbus._ops.shapes import check_choice, check_rank, check_sizes
 
 Choose = Callable[..., tuple[Array, Array]]
 """Takes one class's boxes and scores, and gives the indices and the final scores of those to keep."""

@@ -29,11 +29,6 @@ def check_min_rank(shape: Shape, rank: int, what: str = "the input") -> None:
         raise ValueError(f"{what} must have at least rank {rank}, not {len(shape)}")
 
 
-def check_choice(value: object, choices: Sequence[object], what: str) -> None:
-    if value not in choices:
-        raise ValueError(f"{what} must be one of {', '.join(map(str, choices))}, not {value!r}")
-
-
 def per_channel(values: Array, rank: int) -> Array:
     """A value for each channel, shaped to broadcast over a tensor [N, C, ...] of this rank."""
     return values.reshape(values.size, *(1,) * (rank - 2))

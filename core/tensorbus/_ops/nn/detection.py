@@ -10,8 +10,8 @@ import onnx_ir as ir
 from tensorbus._graph import Array, Symbol, TensorInfo, attributes
 from tensorbus._ops.definition import Builder, Operator
 from tensorbus._ops.dtypes import INT64, INTEGERS, widen
-from tensorbus._ops.nn.common import check_choice, check_shape, shared_type
-from tensorbus._ops.shapes import check_rank, check_scalar, check_sizes, check_type
+from tensorbus._ops.nn.common import check_shape, shared_type
+from tensorbus._ops.shapes import check_choice, check_rank, check_scalar, check_sizes, check_type
 
 _MAX_SAMPLES = 1 << 26
 """Far more points than any real box is sampled at."""

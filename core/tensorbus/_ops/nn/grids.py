@@ -11,9 +11,9 @@ import onnx_ir as ir
 from tensorbus._graph import Array, TensorInfo, attributes
 from tensorbus._ops.definition import Builder, Operator
 from tensorbus._ops.dtypes import FLOATS, INT64, INTEGERS, NUMBERS_OR_BOOLS, widen
-from tensorbus._ops.nn.common import check_choice, check_min_rank, check_shape, shared_type
+from tensorbus._ops.nn.common import check_min_rank, check_shape, shared_type
 from tensorbus._ops.nn.resampling import cubic_weights
-from tensorbus._ops.shapes import check_rank, check_sizes, check_type, dims_of, same_dim
+from tensorbus._ops.shapes import check_choice, check_rank, check_sizes, check_type, dims_of, same_dim
 
 _FAR = 2.0**30
 """Coordinates are cut off here, so that they convert to integers."""

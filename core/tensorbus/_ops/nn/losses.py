@@ -9,9 +9,9 @@ import numpy as np
 from tensorbus._graph import Array, TensorInfo
 from tensorbus._ops.definition import Operator
 from tensorbus._ops.dtypes import INTEGERS, widen
-from tensorbus._ops.nn.common import check_choice, check_min_rank, check_shape, shared_type
+from tensorbus._ops.nn.common import check_min_rank, check_shape, shared_type
 from tensorbus._ops.nn.softmax import log_softmax
-from tensorbus._ops.shapes import check_type, same_shape, with_dim
+from tensorbus._ops.shapes import check_choice, check_type, same_shape, with_dim
 
 
 def _infer_likelihood(

@@ -5,13 +5,12 @@ from __future__ import annotations
 import math
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 import onnx_ir as ir
 
 from tensorbus._graph import Array, DType, attributes, info
 from tensorbus._ops.definition import Builder
-from tensorbus._ops.dtypes import FLOAT32, FLOATS, to_code
+from tensorbus._ops.dtypes import FLOAT32, FLOATS, largest_finite, to_code
 from tensorbus._ops.shapes import int_array
 
 Size = int | ir.Value
@@ -49,7 +48,7 @@ def refuse(**inputs: ir.Value | None) -> None:
             raise ValueError(f"the input {name} is not supported")
 
 
-def _known_type(x: ir.Value) -> DType:
+def dtype_of(x: ir.Value) -> DType:
     dtype = info(x).dtype
     if dtype is None:
         raise ValueError("the element type of an input is not known")
@@ -114,13 +113,13 @@ class Lowering:
         return x if known is not None and known == dtype else self.op("Cast", x, to=to_code(np.dtype(dtype)))
 
     def cast_like(self, x: ir.Value, like: ir.Value) -> ir.Value:
-        return self.cast(x, _known_type(like))
+        return self.cast(x, dtype_of(like))
 
     def scalar(self, number: float, like: ir.Value) -> Array:
         """A constant of another value's type. A finite number stays finite."""
-        dtype = _known_type(like)
+        dtype = dtype_of(like)
         if dtype in FLOATS and math.isfinite(number):
-            largest = float(ml_dtypes.finfo(dtype).max)  # type: ignore[no-untyped-call]
+            largest = largest_finite(dtype)
             number = min(max(number, -largest), largest)
         return np.array(number).astype(dtype)
 

@@ -11,16 +11,16 @@ import onnx_ir as ir
 from tensorbus._graph import Array, Dim, Shape, Symbol, TensorInfo, attributes, info
 from tensorbus._ops.definition import Builder, Operator
 from tensorbus._ops.dtypes import FLOAT64, FLOATS, from_code, widen
-from tensorbus._ops.nn.common import (
-    check_choice,
-    check_min_rank,
-    check_shape,
-    inputs_of,
-    per_channel,
-    shared_type,
-)
+from tensorbus._ops.nn.common import check_min_rank, check_shape, inputs_of, per_channel, shared_type
 from tensorbus._ops.nn.lowering import settings
-from tensorbus._ops.shapes import check_broadcasts_to, check_type, int_array, normalize_axes, normalize_axis
+from tensorbus._ops.shapes import (
+    check_broadcasts_to,
+    check_choice,
+    check_type,
+    int_array,
+    normalize_axes,
+    normalize_axis,
+)
 
 
 def _mean(x: Array, axes: tuple[int, ...]) -> Array:

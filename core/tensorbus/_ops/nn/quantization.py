@@ -7,7 +7,7 @@ import numpy as np
 
 from tensorbus._graph import Array, DType, TensorInfo
 from tensorbus._ops.definition import Operator
-from tensorbus._ops.dtypes import FLOAT32, FLOATS, INTEGERS, NUMBERS, Types, from_code, widen
+from tensorbus._ops.dtypes import FLOAT32, FLOATS, INTEGERS, NUMBERS, Types, from_code, largest_finite, widen
 from tensorbus._ops.nn.common import check_shape, shared_type
 from tensorbus._ops.shapes import check_scalar, check_type, normalize_axis, product, same_shape, with_dim
 
@@ -105,7 +105,7 @@ def _quantize(
         return round_into(steps, offset, dtype)
     if offset is not None and offset.any():  # adding zero would lose the sign of -0.0
         steps = steps + widen(offset)
-    largest = float(ml_dtypes.finfo(dtype).max)  # type: ignore[no-untyped-call]
+    largest = largest_finite(dtype)
     return np.asarray(steps.clip(-largest, largest) if saturate else steps).astype(dtype)
 
 

@@ -12,8 +12,8 @@ import numpy as np
 from tensorbus._graph import Array, TensorInfo
 from tensorbus._ops.definition import Operator
 from tensorbus._ops.dtypes import INTEGERS, widen
-from tensorbus._ops.nn.common import check_choice, check_shape, shared_type
-from tensorbus._ops.shapes import check_rank, check_type, same_dim
+from tensorbus._ops.nn.common import check_shape, shared_type
+from tensorbus._ops.shapes import check_choice, check_rank, check_type, same_dim
 
 Activation = Callable[[Array], Array]
 

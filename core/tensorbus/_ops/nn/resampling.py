@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from tensorbus._graph import Array, Dim, Symbol
+from tensorbus._ops.shapes import check_choice
 
 _F32 = np.float32
 _TIE = 1e-6
@@ -72,8 +73,7 @@ class Resampling:
 def choice(attributes: Mapping[str, Any], name: str) -> str:
     """One of Resize's string attributes, checked."""
     value: str = attributes.get(name, _CHOICES[name][0])
-    if value not in _CHOICES[name]:
-        raise ValueError(f"{name} must be one of {', '.join(_CHOICES[name])}, not {value!r}")
+    check_choice(value, _CHOICES[name], name)
     return value
 
 

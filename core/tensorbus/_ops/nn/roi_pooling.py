@@ -9,8 +9,8 @@ import numpy as np
 from tensorbus._graph import Array, TensorInfo
 from tensorbus._ops.definition import Operator
 from tensorbus._ops.dtypes import FLOAT32, INT64, INTEGERS, widen
-from tensorbus._ops.nn.common import check_choice, check_shape, shared_type
-from tensorbus._ops.shapes import check_rank, check_sizes, check_type, dims_of, unknown_shape
+from tensorbus._ops.nn.common import check_shape, shared_type
+from tensorbus._ops.shapes import check_choice, check_rank, check_sizes, check_type, dims_of, unknown_shape
 
 
 def _check_regions(x: Array, images: Array, corners: Array) -> None:

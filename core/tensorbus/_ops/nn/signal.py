@@ -10,8 +10,9 @@ import onnx_ir as ir
 from tensorbus._graph import Array, Dim, Symbol, TensorInfo, attributes
 from tensorbus._ops.definition import Builder, Operator
 from tensorbus._ops.dtypes import from_code, widen
-from tensorbus._ops.nn.common import check_choice, check_min_rank, inputs_of, shared_type
+from tensorbus._ops.nn.common import check_min_rank, inputs_of, shared_type
 from tensorbus._ops.shapes import (
+    check_choice,
     check_rank,
     check_scalar,
     dims_of,

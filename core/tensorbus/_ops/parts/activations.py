@@ -13,12 +13,12 @@ import onnx_ir as ir
 
 from tensorbus._ops.definition import Recipe
 from tensorbus._ops.dtypes import FLOAT64
+from tensorbus._ops.nn.lowering import dtype_of
 from tensorbus._ops.parts.arithmetic import step
 from tensorbus._ops.parts.writer import (
     Formula,
     Operand,
     Writer,
-    dtype_of,
     is_float,
     is_half,
     limits,

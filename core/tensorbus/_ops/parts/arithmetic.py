@@ -8,10 +8,10 @@ import numpy as np
 import onnx_ir as ir
 
 from tensorbus._graph import constant, info, whole
+from tensorbus._ops.nn.lowering import dtype_of
 from tensorbus._ops.parts.writer import (
     Writer,
     contents,
-    dtype_of,
     is_float,
     limits,
     rank_of,

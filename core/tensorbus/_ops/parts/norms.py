@@ -11,12 +11,12 @@ import onnx_ir as ir
 from tensorbus._graph import constant, origins
 from tensorbus._ops.definition import Recipe
 from tensorbus._ops.dtypes import FLOAT64
+from tensorbus._ops.nn.lowering import dtype_of
 from tensorbus._ops.parts.reductions import peak_of
 from tensorbus._ops.parts.windows import pad, taps
 from tensorbus._ops.parts.writer import (
     Formula,
     Writer,
-    dtype_of,
     is_half,
     limits,
     rank_of,

@@ -9,11 +9,11 @@ import onnx_ir as ir
 
 from tensorbus._graph import info
 from tensorbus._ops.definition import Recipe
+from tensorbus._ops.nn.lowering import dtype_of
 from tensorbus._ops.parts.writer import (
     Formula,
     Writer,
     contents,
-    dtype_of,
     is_float,
     is_half,
     limits,

@@ -8,12 +8,11 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from tensorbus._ops.nn.lowering import Size
+from tensorbus._ops.nn.lowering import Size, dtype_of
 from tensorbus._ops.nn.window import Window
 from tensorbus._ops.parts.geometry import Travel, travels
 from tensorbus._ops.parts.writer import (
     Writer,
-    dtype_of,
     is_float,
     is_half,
     rank_of,

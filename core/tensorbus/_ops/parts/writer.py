@@ -10,10 +10,10 @@ import ml_dtypes
 import numpy as np
 import onnx_ir as ir
 
-from tensorbus._graph import Array, DType, Shape, attributes, constant, info, op_name
+from tensorbus._graph import Array, Shape, attributes, constant, info, op_name
 from tensorbus._ops.definition import Builder, Recipe
 from tensorbus._ops.dtypes import FLOAT32, FLOATS
-from tensorbus._ops.nn.lowering import Lowering, Size
+from tensorbus._ops.nn.lowering import Lowering, Size, dtype_of
 from tensorbus._ops.shapes import int_array
 
 Formula = Callable[..., ir.Value | Sequence[ir.Value]]
@@ -112,13 +112,6 @@ def shape_of(x: ir.Value) -> Shape:
 
 def rank_of(x: ir.Value) -> int:
     return len(shape_of(x))
-
-
-def dtype_of(x: ir.Value) -> DType:
-    dtype = info(x).dtype
-    if dtype is None:
-        raise ValueError("the element type of an input is not known")
-    return dtype
 
 
 def contents(x: ir.Value) -> Array:

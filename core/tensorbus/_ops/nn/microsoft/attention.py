@@ -21,10 +21,10 @@ from tensorbus._ops.nn.attention import (
     total_bias,
     visible,
 )
-from tensorbus._ops.nn.common import check_choice, has_output, inputs_of
+from tensorbus._ops.nn.common import has_output, inputs_of
 from tensorbus._ops.nn.lowering import Lowering, Size, refuse, settings
 from tensorbus._ops.nn.microsoft.quantized import integer_product
-from tensorbus._ops.shapes import int_array
+from tensorbus._ops.shapes import check_choice, int_array
 
 _SHARED = {"num_heads": ..., "scale": 0.0, "unidirectional": 0, "mask_filter_value": -10000.0}
 _UNSUPPORTED = {"do_rotary": 0, "rotary_embedding_dim": 0, "past_present_share_buffer": 0}

@@ -9,18 +9,19 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tensorbus._graph import Array, TensorInfo
-from tensorbus._ops.activations import sigmoid
+from tensorbus._ops.activations import gelu, sigmoid
 from tensorbus._ops.definition import Operator
 from tensorbus._ops.dtypes import widen
-from tensorbus._ops.nn.common import check_choice, shared_type
+from tensorbus._ops.nn.common import shared_type
 from tensorbus._ops.nn.microsoft.packed_weights import fields
-from tensorbus._ops.shapes import check_rank
+from tensorbus._ops.nn.softmax import softmax
+from tensorbus._ops.shapes import check_choice, check_rank
 
 _ACTIVATIONS: dict[str, Callable[[Array], Any]] = {
     "identity": lambda x: x,
     "relu": lambda x: np.maximum(x, 0),
     "silu": lambda x: x * sigmoid(x),
-    "gelu": lambda x: 0.5 * x * (1 + np.tanh(0.7978845608 * (x + 0.044715 * x**3))),
+    "gelu": partial(gelu, approximate="tanh"),
 }
 _DEFAULTS: dict[str, Any] = {
     "k": 1,
@@ -114,8 +115,7 @@ def _mix(
     rows, scores = widen(x).reshape(-1, x.shape[-1]), widen(logits)
     chosen = np.argsort(-scores, axis=1, kind="stable")[:, : given["k"]]
     if shares is None:
-        powers = np.exp(scores - scores.max(1, keepdims=True))
-        shares = powers / powers.sum(1, keepdims=True)
+        shares = softmax(scores)
     shares = np.take_along_axis(widen(shares), chosen, 1)
     if given["normalize_routing_weights"]:
         shares = shares / shares.sum(1, keepdims=True)

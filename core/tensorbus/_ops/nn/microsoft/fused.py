@@ -8,9 +8,10 @@ import onnx_ir as ir
 
 from tensorbus._graph import attributes, info
 from tensorbus._ops.definition import Builder, Upgrade
-from tensorbus._ops.nn.common import check_choice, inputs_of
+from tensorbus._ops.nn.common import inputs_of
 from tensorbus._ops.nn.convolution import spelt_out
 from tensorbus._ops.nn.lowering import Lowering, settings
+from tensorbus._ops.shapes import check_choice
 
 # The attributes of each activation that may be fused, in the order of `activation_params`.
 _ACTIVATIONS = {

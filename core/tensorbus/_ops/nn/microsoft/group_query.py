@@ -22,9 +22,9 @@ from tensorbus._ops.nn.attention import (
     total_bias,
     visible,
 )
-from tensorbus._ops.nn.common import check_choice, inputs_of
+from tensorbus._ops.nn.common import inputs_of
 from tensorbus._ops.nn.lowering import Lowering, Size, settings
-from tensorbus._ops.shapes import int_array
+from tensorbus._ops.shapes import check_choice, int_array
 
 _DEFAULTS = {
     "num_heads": ...,

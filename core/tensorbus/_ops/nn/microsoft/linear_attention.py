@@ -10,10 +10,10 @@ import onnx_ir as ir
 from tensorbus._graph import Array, TensorInfo, info
 from tensorbus._ops.definition import Builder, Operator, Upgrade
 from tensorbus._ops.dtypes import FLOAT32, widen
-from tensorbus._ops.nn.common import check_choice, check_shape, inputs_of, shared_type
+from tensorbus._ops.nn.common import check_shape, inputs_of, shared_type
 from tensorbus._ops.nn.convolution import spelt_out
 from tensorbus._ops.nn.lowering import Lowering, refuse, settings
-from tensorbus._ops.shapes import check_rank
+from tensorbus._ops.shapes import check_choice, check_rank
 
 _ONLY_FOR_CUDA = {
     "state_update_capacity": 0,

@@ -10,14 +10,17 @@ import onnx_ir as ir
 from tensorbus._graph import ACCURACY_LEVEL, Array, constant, info, release_pages, to_tensor
 from tensorbus._ops.definition import Builder, Upgrade
 from tensorbus._ops.dtypes import FLOAT32, FLOATS, INT64
-from tensorbus._ops.nn.common import check_choice, inputs_of
+from tensorbus._ops.nn.common import inputs_of
 from tensorbus._ops.nn.lowering import Lowering, settings
+from tensorbus._ops.shapes import check_choice
 
 # What the sixteen codes of bitsandbytes' two formats stand for, as fractions of a block's largest weight.
 _FP4 = np.array([0, 0.0625, 8, 12, 4, 6, 2, 3]) / 12
 _NF4_BELOW = (-1, -0.6961928, -0.52507305, -0.39491749, -0.28444138, -0.18477343, -0.091050036, 0)
 _NF4_ABOVE = (0.0795803, 0.1609302, 0.2461123, 0.33791524, 0.44070983, 0.562617, 0.72295684, 1)
-_BNB4_CODES = np.array([[*_FP4, *-_FP4], [*_NF4_BELOW, *_NF4_ABOVE]], FLOAT32)
+NF4 = np.array([*_NF4_BELOW, *_NF4_ABOVE], FLOAT32)
+"""NormalFloat4: sixteen quantiles of the normal distribution."""
+_BNB4_CODES = np.array([[*_FP4, *-_FP4], NF4], FLOAT32)
 
 
 def fields(data: Array, bits: int) -> Array:

@@ -10,10 +10,10 @@ import onnx_ir as ir
 from tensorbus._graph import Array, Symbol, TensorInfo, attributes, constant, info
 from tensorbus._ops.definition import Builder, Operator, Upgrade
 from tensorbus._ops.dtypes import INT64, in_float32
-from tensorbus._ops.nn.common import check_choice, check_min_rank, inputs_of, shared_type
+from tensorbus._ops.nn.common import check_min_rank, inputs_of, shared_type
 from tensorbus._ops.nn.convolution import spelt_out
 from tensorbus._ops.nn.lowering import Lowering, settings
-from tensorbus._ops.shapes import int_array, normalize_axis, same_dim
+from tensorbus._ops.shapes import check_choice, int_array, normalize_axis, same_dim
 
 
 def _as_standard(builder: Builder, node: ir.Node, opset: int) -> ir.Value:
