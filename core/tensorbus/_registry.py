@@ -40,6 +40,11 @@ def device_label(found: Device) -> str:
     return f"{found.name}:{found.index}" if found.index else found.name
 
 
+def label_key(label: str) -> str:
+    """A device's label as a user typed it, in the form for comparing: in lower case, and without `:0`."""
+    return label.strip().lower().removesuffix(":0")
+
+
 class _OneDevice:
     """Makes a plugin of a bare device."""
 
@@ -138,7 +143,7 @@ class Registry:
     def device(self, label: str) -> Device:
         """The device of that name, in any letter case, or a `ConfigError` that says why there is none."""
         devices = {name.lower(): found for name, found in self.devices.items()}
-        wanted = label.strip().lower().removesuffix(":0")
+        wanted = label_key(label)
         if wanted in devices:
             return devices[wanted]
         broken = [record for record in self._records if record.error]

@@ -254,3 +254,17 @@ def test_a_host_device_that_defers_is_waited_for_at_once():
     device = tensorbus.testing.MockDevice("npu", host_memory=True)
     device.compile = lambda subgraph, session: Late()
     run_sizes(runtime_with(device).compile(NEG, "npu"), [3])
+
+
+@pytest.mark.parametrize("reads_host_memory", [False, True])
+def test_numpy_kernels_run_beside_simulated_memory(reads_host_memory):
+    class Table(NumpyDevice):
+        name, kernels, memory = "table", {"Mul": None}, SimulatedMemory()
+
+    Table.reads_host_memory = reads_host_memory
+    scale = text_model("g (float[2] x) => (float[2] y) <float[2] w = {2, -3}> { y = Mul(x, w) }")
+    with tensorbus.Runtime() as runtime:
+        runtime.register(Table())
+        model = runtime.compile(scale, "table")
+        assert model.run({"x": [1.0, 2.0]})["y"].tolist() == [2, -6]
+        assert model.memory["table"].weights == 8

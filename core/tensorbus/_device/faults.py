@@ -17,6 +17,7 @@ from tensorbus._device.shared_device import SharedDevice
 from tensorbus._device.waiting import POLL_SECONDS, check_timeout, this_thread
 from tensorbus._graph import Array, origins_of
 from tensorbus._locks import fork_safe_lock
+from tensorbus._registry import label_key
 from tensorbus._schema import setting_error
 from tensorbus.errors import (
     ConfigError,
@@ -120,7 +121,7 @@ def arm_model(
     """Have a fault watch one model's calls. Raises `ConfigError` if it lacks the device or the node."""
     by_name = {session.device_name.lower(): session for session in sessions}
     name, node = armed.fault.device, armed.fault.node
-    session = by_name.get(name.strip().lower().removesuffix(":0"))
+    session = by_name.get(label_key(name))
     if session is None:
         listed = name_list(each.device_name for each in sessions) or "none"
         raise setting_error(path, f"the model has no device {name!r}. Its devices are: {listed}.")

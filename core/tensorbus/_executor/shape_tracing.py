@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import onnx_ir as ir
 
-from tensorbus._graph import Array, TensorInfo, info
+from tensorbus._graph import RESHAPES, Array, TensorInfo, info
 from tensorbus._ops import Operation
 from tensorbus._tensors import FormulaTable, GuardFailed, Traced, evaluated, frozen
 from tensorbus.errors import TensorbusError
@@ -25,8 +25,7 @@ _MOST_ELEMENTS = 64
 _MOVERS = {
     "Concat": slice(None),
     "Where": slice(1, None),
-    **dict.fromkeys(("Gather", "Slice", "Split", "Expand", "Tile", "Transpose", "Identity"), slice(1)),
-    **dict.fromkeys(("Reshape", "Flatten", "Squeeze", "Unsqueeze"), slice(1)),
+    **dict.fromkeys(("Gather", "Slice", "Split", "Expand", "Tile", "Transpose", *RESHAPES), slice(1)),
 }
 
 

@@ -9,6 +9,7 @@ from tensorbus._graph.mapped import file_bytes, is_mapped, release_pages
 from tensorbus._graph.model_graph import ModelGraph, StateTie
 from tensorbus._graph.nodes import (
     CONTROL_FLOW,
+    RESHAPES,
     Whole,
     attributes,
     bodies,
@@ -39,6 +40,7 @@ __all__ = [
     "ACCURACY_LEVEL",
     "CONTROL_FLOW",
     "RECIPE",
+    "RESHAPES",
     "SMALL",
     "UNKNOWN",
     "Array",

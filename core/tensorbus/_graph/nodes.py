@@ -17,6 +17,9 @@ _WHOLE = "tensorbus.whole"
 
 CONTROL_FLOW = frozenset({"If", "Loop", "Scan"})
 
+RESHAPES = frozenset({"Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze"})
+"""The operators that change at most a tensor's shape, and so need no arithmetic and no copy."""
+
 
 def op_name(node: ir.Node) -> str:
     """The name of a node's operator: `Conv` for ONNX's own, and `domain.Name` for all others."""

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 from tensorbus._device import DeviceSession
-from tensorbus._placement import StageRecord
+from tensorbus._placement import StageRecord, all_stages
 
 _MANY = 24
 _FEW_NODES = 3
@@ -17,8 +17,9 @@ def warn_if_fragmented(
     """The last device has nowhere to pass work to, and whoever set `min_subgraph_nodes` has chosen."""
     if min_nodes != 1:
         return
+    known = [stage for stage in all_stages(stages) if stage.kind == "known"]
     for session in sessions[:-1]:
-        sizes = [len(stage.nodes) for stage in _known(stages) if stage.device == session.device_name]
+        sizes = [len(stage.nodes) for stage in known if stage.device == session.device_name]
         tiny = sum(size <= _FEW_NODES for size in sizes)
         if tiny >= _MANY and 2 * tiny > len(sizes):
             session.warn(
@@ -26,11 +27,3 @@ def warn_if_fragmented(
                 f"copies may cost more than it saves. min_subgraph_nodes: {_FEW_NODES + 1} moves them to a "
                 "later device."
             )
-
-
-def _known(stages: Sequence[StageRecord]) -> Iterator[StageRecord]:
-    for stage in stages:
-        if stage.kind == "known":
-            yield stage
-        for body in stage.bodies.values():
-            yield from _known(body)

@@ -12,13 +12,12 @@ from typing import Any
 import onnx_ir as ir
 
 from tensorbus._contract import Binding, Launch, Plan, Session, Task, hookimpl
-from tensorbus._graph import Subgraph, attributes, op_name
+from tensorbus._graph import RESHAPES, Subgraph, attributes, op_name
 from tensorbus._locks import fork_safe_lock
 from tensorbus._plugin_kit import BlockingLaunch, PlanWrapper
 from tensorbus._registry import HOST
 
 _RIGHT_OPERAND = {"QLinearConv": 3, "QLinearMatMul": 3}
-_NO_ARITHMETIC = frozenset({"Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze"})
 
 
 def node_work(node: ir.Node, binding: Binding) -> int:
@@ -28,7 +27,7 @@ def node_work(node: ir.Node, binding: Binding) -> int:
         return binding.shape(value) if value is not None and binding.info(value).is_static else (0,)
 
     name = op_name(node)
-    if name in _NO_ARITHMETIC:
+    if name in RESHAPES:
         return 0
     shapes = [shape(value) for value in node.inputs] or [(0,)]
     first, result = shapes[0], math.prod(shape(node.outputs[0]))

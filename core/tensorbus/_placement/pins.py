@@ -10,6 +10,7 @@ import onnx_ir as ir
 
 from tensorbus._graph import describe, op_name, origins
 from tensorbus._placement.records import Reasons
+from tensorbus._registry import label_key
 from tensorbus._schema import setting, setting_error
 from tensorbus.errors import did_you_mean
 
@@ -33,7 +34,7 @@ def keeps_off(pins: Mapping[str, Pin], part: ir.Node, device: str) -> bool:
     names, elsewhere = origins(part), False
     for key, pin in pins.items():
         has_operator = any(matching(pattern, [op_name(part)]) for pattern in pin.ops)
-        if key.lower().removesuffix(":0") != device.lower():
+        if label_key(key) != device.lower():
             elsewhere |= has_operator
         elif op_name(part) in pin.ops or any(matching(pattern, names) for pattern in pin.nodes):
             return False
@@ -53,7 +54,7 @@ def pinned(graph: ir.Graph, pins: Mapping[str, Pin], devices: Sequence[str]) -> 
         nodes = by_key[kind]
         chosen: dict[ir.Node, str] = {}
         for key, pin in pins.items():
-            device = listed.get(key.lower().removesuffix(":0"))
+            device = listed.get(label_key(key))
             if device is None:
                 raise setting_error(("pin", key), f"it is not among the listed devices, {', '.join(devices)}")
             for index, pattern in enumerate(getattr(pin, kind)):

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import onnx_ir as ir
 
-from tensorbus._graph import op_name
+from tensorbus._graph import RESHAPES, op_name
 from tensorbus._placement.assign import Assigner
 from tensorbus._placement.claims import Candidate
 from tensorbus._placement.flow import Flow, Role
@@ -17,8 +17,6 @@ from tensorbus._placement.records import Reasons, RefusedWhole
 from tensorbus._placement.schedule import Stage, Unschedulable, schedule
 from tensorbus._placement.splice import Spliced
 from tensorbus.errors import PlacementError
-
-_NO_OPS = frozenset({"Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze"})
 
 
 @dataclass
@@ -78,7 +76,7 @@ def place(
     for stage in placement.stages:
         if stage.role is Role.KNOWN and stage.device is not None and stage.device != candidates[-1].name:
             nodes = set(map(placement.spliced.source_of, stage.nodes))
-            work = sum(op_name(node) not in _NO_OPS for node in nodes)
+            work = sum(op_name(node) not in RESHAPES for node in nodes)
             if work < min_nodes:
                 reason = f"its subgraph would compute {work} node(s), too few to pay for the copies"
                 too_small += [(node, stage.device, reason) for node in nodes]

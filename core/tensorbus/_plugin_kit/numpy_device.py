@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from tensorbus._contract import Binding, Device, Launch, Plan, Session, Step, Task
+from tensorbus._contract import Binding, Buffer, Device, Launch, Plan, Session, Step, Task
 from tensorbus._graph import Array, Subgraph, constant, info, op_name
 from tensorbus._ops import Operation, reference_operator
 from tensorbus._plugin_kit.simulated_memory import SimulatedMemory
@@ -85,12 +85,11 @@ class _NumpyPlan(Plan):
 
     def launch(self, inputs: Sequence[Any], launch: Launch) -> Sequence[Any]:
         task = self._task
-        read = task.memory.view if isinstance(task.memory, SimulatedMemory) else launch.read
         tensors: list[tuple[ir.Value, Any]] = [
             *zip(task.subgraph.inputs, inputs, strict=True),
             *task.constants.items(),
         ]
-        values: dict[ir.Value | None, Any] = {value: read(tensor) for value, tensor in tensors}
+        values: dict[ir.Value | None, Any] = {value: self._read(tensor, launch) for value, tensor in tensors}
         values.update(self._parameters.items())
         values[None] = None
         with np.errstate(all="ignore"):
@@ -103,11 +102,17 @@ class _NumpyPlan(Plan):
                     del values[value]
         return [self._on_device(values[value], launch) for value in task.subgraph.outputs]
 
+    def _read(self, tensor: Any, launch: Launch) -> Array:
+        memory = self._task.memory
+        if isinstance(memory, SimulatedMemory) and type(tensor) is Buffer:
+            return memory.view(tensor)
+        return launch.read(tensor)
+
     def _on_device(self, array: Array, launch: Launch) -> Any:
         """Store a result. A simulator writes straight into its memory, so that no copy is counted."""
         memory = self._task.memory
         if not isinstance(memory, SimulatedMemory):
             return launch.write(array)
-        buffer = launch.allocate(array.dtype, array.shape)
-        memory.view(buffer)[...] = array
-        return buffer
+        tensor = launch.allocate(array.dtype, array.shape)  # an array if the device `reads_host_memory`
+        (memory.view(tensor) if type(tensor) is Buffer else tensor)[...] = array
+        return tensor

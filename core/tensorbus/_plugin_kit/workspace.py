@@ -9,12 +9,10 @@ import numpy as np
 import onnx_ir as ir
 
 from tensorbus._contract import Binding, Buffer, Launch, MemoryRegion
-from tensorbus._graph import Claim, DType, Subgraph, is_constant, op_name
+from tensorbus._graph import RESHAPES, Claim, DType, Subgraph, is_constant, op_name
 from tensorbus._plugin_kit.memory_plan import Lifetime, plan_memory
 from tensorbus._plugin_kit.simulated_memory import ALIGNMENT
 from tensorbus.errors import InvalidParameterError
-
-_RESHAPES = frozenset({"Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze"})
 
 
 class WorkspaceLayout:
@@ -51,7 +49,7 @@ class WorkspaceLayout:
         born: dict[ir.Value, int] = {}
         last_use: dict[ir.Value, int] = {}
         for claim in subgraph.claims if claims is None else claims:
-            if all(op_name(node) in _RESHAPES for node in claim.nodes):
+            if all(op_name(node) in RESHAPES for node in claim.nodes):
                 self.aliases.update((node.outputs[0], self._source(node.inputs[0])) for node in claim.nodes)
                 continue
             step = len(self.claims)
