@@ -1,4 +1,4 @@
-"""A runtime's plugins: finding them, checking them, and what they give."""
+"""Finds and validates a runtime's plugins, and holds the devices, front ends and operators they provide."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ _DEVICE_NAME = re.compile(r"[A-Za-z][\w-]*")
 
 @dataclass(frozen=True)
 class PluginRecord:
-    """A plugin that was found or registered: the `devices` that it gave, or the `error` that kept it out."""
+    """A plugin that was found or registered, with the `devices` it provides or the `error` it failed with."""
 
     name: str
     distribution: str = ""
@@ -37,6 +37,7 @@ class PluginRecord:
 
 
 def device_label(found: Device) -> str:
+    """The name by which users list a device: `name`, or `name:index` if the index is not 0."""
     return f"{found.name}:{found.index}" if found.index else found.name
 
 
@@ -57,7 +58,7 @@ class _OneDevice:
 
 
 class Registry:
-    """Installed plugins are imported when anything is first asked of the registry."""
+    """One runtime's plugins and what they provide. Installed plugins are imported on first use."""
 
     def __init__(self, built_in: Iterable[object] = ()) -> None:
         self._manager = pluggy.PluginManager(PROJECT)
@@ -96,7 +97,7 @@ class Registry:
 
     @property
     def front_ends(self) -> list[FrontEnd]:
-        """The latest first, so that a plugin can take a format over."""
+        """Every front end, the latest first, so that a plugin can take a format over."""
         self._discover()
         return self._front_ends[::-1]
 
@@ -107,7 +108,7 @@ class Registry:
 
     @property
     def registered_operators(self) -> Operators:
-        """Those that another process would not find by itself."""
+        """The custom operators that did not come from an entry point, so another process would lack them."""
         return {name: each for name, each in self._operators.items() if name not in self._installed_operators}
 
     def is_installed(self, found: Device) -> bool:
@@ -134,7 +135,7 @@ class Registry:
         return list(self._stand_ins)
 
     def substitute(self, stand_in: Device) -> None:
-        """Let a device answer to its name, whoever else has that, until it is withdrawn."""
+        """Make a device replace any other of its name, until `withdraw` is called."""
         self._stand_ins[_checked_label(stand_in)] = stand_in
 
     def withdraw(self, stand_in: Device) -> None:
@@ -189,7 +190,7 @@ class Registry:
             self._installed, self._installed_operators = list(self._devices.values()), set(self._operators)
 
     def _add(self, plugin: Any, record: PluginRecord) -> PluginRecord:
-        """Take in all that a plugin gives, or none of it."""
+        """Register a plugin with all that it provides. If any part is invalid, register none of it."""
         home = sys.modules.get(getattr(plugin, "__module__", ""))
         wanted = getattr(plugin, "TENSORBUS_API", getattr(home, "TENSORBUS_API", 1))
         if wanted != API_VERSION:
@@ -238,7 +239,7 @@ class Registry:
             raise PluginError("it implements no hook")
 
     def _check_signatures(self, plugin: Any) -> None:
-        """What pluggy lets through, and would fail only when the hook is called."""
+        """Reject the hook implementations that pluggy accepts, but that would fail when they are called."""
         for caller in self._manager.get_hookcallers(plugin) or ():
             for found in (each for each in caller.get_hookimpls() if each.plugin is plugin):
                 if (found.wrapper or found.hookwrapper) and not (

@@ -1,4 +1,4 @@
-"""One device as its models share it: calls, memory, loss, timeouts, faults and isolation."""
+"""The core's side of a device: calls into it, its memory, losses, timeouts, faults and isolation."""
 
 from tensorbus._device.calls import Generation, OversizeError, PluginCrash, StaleError, typed_error
 from tensorbus._device.closing import Closable, close_safely, close_when_dropped, finish_closing, keep_open

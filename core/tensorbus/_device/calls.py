@@ -15,10 +15,11 @@ CLEANING_UP = frozenset({"wait", "release"})
 
 
 class Generation:
-    """A device from one loss to the next.
+    """The period of a device's life between two losses.
 
     Attributes:
-        lost: the device has been lost, so what its `callers` hold there is only good for giving back.
+        lost: the device has been lost, so what its `callers` hold there can only be released.
+        callers: the sessions that were opened in this period and have not closed.
     """
 
     def __init__(self) -> None:
@@ -45,7 +46,7 @@ class Caller(Protocol):
 
 @dataclass(frozen=True)
 class DeviceCall:
-    """One call. `nodes` are the user's that it is for. A launch's `arguments` are its inputs and `Launch`."""
+    """One call to a device, for the user's `nodes`. A launch's `arguments` are its inputs and `Launch`."""
 
     device: Any
     caller: Caller
@@ -66,7 +67,7 @@ class Interceptor(Protocol):
 
 
 class StaleError(DeviceLostError):
-    """Something was needed that went with a loss of which the user has been told already."""
+    """A request needed something that an earlier loss destroyed. That loss has been reported already."""
 
 
 class OversizeError(OutOfMemoryError):
@@ -78,7 +79,7 @@ class PluginCrash(DeviceError):
 
 
 def typed_error(error: Exception, device: str, nodes: Sequence[str]) -> Exception:
-    """What a device raised, as an error of Tensorbus that names the device and the nodes."""
+    """Convert what a device raised to a `TensorbusError` that names the device and the nodes."""
     typed = error
     if isinstance(error, MemoryError):
         typed = OutOfMemoryError(str(error) or "out of memory")

@@ -1,4 +1,4 @@
-"""Closing from anywhere: a signal handler, a finalizer, or beside a device that hangs.
+"""Closes models and runtimes without deadlock, even from a signal handler or beside a device that hangs.
 
 A close can be cut short and begun again. So one that cannot go on here is handed to a thread of its own.
 """
@@ -24,6 +24,8 @@ _SETTLE_SECONDS = 5.0
 
 
 class Closable(Protocol):
+    """A model or a runtime, as `close_safely` needs it."""
+
     @property
     def devices(self) -> Collection[SharedDevice]: ...
 
@@ -42,6 +44,8 @@ class _OutOfPatience(BaseException):
 
 
 class _Patience:
+    """The limit on how long a close waits before it is handed to a background thread."""
+
     def __init__(self, devices: Collection[SharedDevice]) -> None:
         self._devices = devices
         # Another thread may need a lock that this one holds, to finish what the close waits for.
@@ -90,7 +94,7 @@ def keep_open(closable: Closable) -> None:
 
 
 def finish_closing() -> None:
-    """Wait for the closes in the background, unless a device or this thread holds them up."""
+    """Wait for the closes that run in the background, unless a device or this thread holds them up."""
     for job, (closable, start) in _closing.copy().items():
         while (
             job in background_work

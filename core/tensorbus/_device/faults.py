@@ -36,7 +36,7 @@ _arming = fork_safe_lock()
 
 @dataclass(frozen=True, kw_only=True)
 class Fault:
-    """Something that is to go wrong on a device."""
+    """The description of a fault to inject: on which device, at which call, and with what effect."""
 
     device: str = field(metadata={"help": "the device to inject it into"})
     at: Site = field(default="launch", metadata={"help": "the kind of call"})
@@ -60,11 +60,11 @@ class Fault:
 
 
 class InjectedOutOfMemory(OutOfMemoryError):
-    """Freeing memory does not help against this one."""
+    """An injected allocation failure. Unlike a real one, it is not retried after freeing memory."""
 
 
 class ArmedFault:
-    """A fault that is counting calls. As a context manager, it is disarmed on the way out.
+    """An injected fault that is active. As a context manager, it is disarmed on exit.
 
     Attributes:
         calls: how many calls of its kind it has seen.
@@ -96,7 +96,7 @@ class ArmedFault:
         self.disarm()
 
     def _take_turn(self) -> int | None:
-        """Count a call, and give its number if it is to be struck."""
+        """Count a call, and return its number if the fault strikes it."""
         with self._lock:
             self.calls += 1
             if self.calls < self.fault.nth or self.fired == self.fault.times:
@@ -106,7 +106,7 @@ class ArmedFault:
 
 
 def arm(armed: ArmedFault, device: SharedDevice, owner: object = None) -> None:
-    """Have a fault watch a device's calls: those of one of its callers' `owners`, or else all."""
+    """Arm a fault on a device: for the calls of `owner`, a model or a runtime, or else for all calls."""
     if not armed._disarmed:
         with _arming:
             faults = _faults_of(device) or _DeviceFaults(device.interceptors)
@@ -175,7 +175,7 @@ class _DeviceFaults:
         return [launch.write(corrupted(launch.read(tensor))) for tensor in results] if is_corrupt else results
 
     def _strike(self, call: DeviceCall, kind: str, times: int = 1) -> bool:
-        """Show calls to the faults, which may raise or hang. True asks to corrupt the result."""
+        """Let the faults count a call, and raise or hang. Returns whether to corrupt the result."""
         is_corrupt = False
         for armed, owner in list(self.armed) * times:
             fault = armed.fault
@@ -225,7 +225,7 @@ def _injected_error(fault: Fault, number: int) -> DeviceError:
 
 
 def corrupted(array: Any) -> Any:
-    """A copy in which every finite number differs."""
+    """A copy of an array in which every finite number is changed."""
     if not isinstance(array, np.ndarray) or array.dtype.hasobject:
         return array
     changed: Array

@@ -13,6 +13,8 @@ from tensorbus._device.shared_device import SharedDevice
 
 
 class Resource(Protocol):
+    """Something on a device that `Garbage` can release: an allocation or a scope."""
+
     device: SharedDevice
     is_memory: ClassVar[bool]
 
@@ -31,7 +33,7 @@ class Finalizer(weakref.ref[Any]):
 
 
 class Garbage(set[Finalizer]):
-    """One model's queue."""
+    """One model's queue of device resources that wait to be released."""
 
     def watch(self, owner: object, resource: Resource) -> Finalizer:
         """Have `resource` queued once `owner` is gone."""
@@ -40,9 +42,9 @@ class Garbage(set[Finalizer]):
         return finalizer
 
     def collect(self, inside: SharedDevice | None = None) -> None:
-        """Give back what is queued, unless its device is stuck or in a call of this thread's.
+        """Release what is queued, except on a device that is stuck or that this thread is calling.
 
-        `inside` is a device that has just asked for memory, and so can bear calls to its memory.
+        `inside` is a device that has just asked for memory, so its memory may be freed during its call.
         """
         for finalizer in self.copy():
             device = finalizer.resource.device

@@ -28,7 +28,7 @@ _NO_HANDLE = object()
 
 @dataclass(eq=False, slots=True)
 class Allocation:
-    """One handle. `nodes` are the user's that it is for, to name in errors."""
+    """One allocation in a device's memory. `nodes` are the user's nodes that it is for, which errors name."""
 
     is_memory: ClassVar[bool] = True
 
@@ -44,7 +44,7 @@ class Allocation:
         self.heap.free(self)
 
     def discard(self) -> None:
-        """Free while cleaning up, where a device's failure must not hide an earlier one."""
+        """Free it, and only warn if the device fails, so that clean-up never hides an earlier error."""
         try:
             self.heap.free(self)
         except DeviceError as error:
@@ -52,7 +52,7 @@ class Allocation:
 
 
 class Lease:
-    """The `owner` of every buffer over one allocation. When the last of them goes, so does this."""
+    """The `owner` of every buffer over one allocation. Once it is collected, the allocation can be freed."""
 
     __slots__ = ("__weakref__", "allocation")
 
@@ -62,7 +62,7 @@ class Lease:
 
 @dataclass
 class MemoryCounts:
-    """One session's bytes in a device's own memory: now, at most, and copied so far."""
+    """One session's use of a device's own memory, in bytes: now, at the peak, and copied in and out."""
 
     capacity: int | None
     used: int = 0
@@ -82,7 +82,7 @@ class _Account:
 
 
 class Heap:
-    """Allocates, copies and counts. It frees each allocation once, however often it is asked to."""
+    """One session's allocator in a device's memory. It counts bytes, and frees each allocation only once."""
 
     def __init__(self, device: SharedDevice, caller: Caller, memory: Memory, garbage: Garbage) -> None:
         self.device = device
@@ -100,7 +100,7 @@ class Heap:
     def allocate(
         self, dtype: DType, shape: tuple[int, ...], nodes: Sequence[str] = (), *, is_weight: bool = False
     ) -> Buffer:
-        """A weight belongs to the current scope. Any other is queued for freeing when its buffers go."""
+        """Allocate a buffer. A weight is freed with the current scope, and any other once it is dropped."""
         dtype, shape = np.dtype(dtype), tuple(shape)
         nbytes = padded_size(self.memory, math.prod(shape) * dtype.itemsize)
         allocation = Allocation(self, self.device, nbytes, nodes, is_weight)
@@ -174,7 +174,7 @@ class Heap:
         allocation.finalizer = None
 
     def _count(self, allocation: Allocation, sign: int) -> None:
-        """It makes no call before its last line, so Ctrl-C leaves the counts and the set in agreement."""
+        """Add or remove an allocation. Only the last line is a call, so Ctrl-C cannot leave it half done."""
         change = sign * allocation.nbytes
         self._account.used += change
         self.counts.used += change
@@ -226,5 +226,5 @@ def is_lost(tensor: Any) -> bool:
 
 
 def to_host(tensor: Any) -> Any:
-    """A buffer's contents. Anything else is on the host already."""
+    """Copy a `Buffer` to a host array. Anything else is on the host already, and is returned as it is."""
     return heap_of(tensor).read(tensor) if type(tensor) is Buffer else tensor

@@ -1,4 +1,4 @@
-"""What a task or a plan holds on a device, to be given back together."""
+"""Scopes, which own the device resources of a session, task or plan and release them together."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ _current = _Current()
 
 
 class Scope:
-    """Resources that are given back latest first. A scope closes the scopes inside it before anything else.
+    """A list of resources that are released in reverse order, after those of the scopes inside it.
 
     A session's scope holds one for each task, and that holds one for each wrapper and each plan.
     """
@@ -78,6 +78,7 @@ class Scope:
             raise
 
     def discard(self) -> None:
+        """Close this scope, inside a call to the device, unless it is closed already."""
         if self._parent is None or self in self._parent._children:
             self.device.call(self._caller, "release", (), self._close)
 
@@ -100,6 +101,6 @@ class Scope:
 
 
 def own(close: Callable[[], object]) -> None:
-    """Tie a resource to the task that this thread is compiling or binding, if there is one."""
+    """Add a resource to the scope that this thread is filling, such as a task's during `compile`, if any."""
     if _current.scope is not None:
         _current.scope.add(close)

@@ -60,7 +60,7 @@ class SessionHistory:
 
 
 class HeldTask:
-    """A task that is closed once nothing refers to it. `inner` is the device's own, if this wraps it."""
+    """Holds a task, and has it closed once this object is dropped. `inner` is the task that it wraps."""
 
     task: Task
 
@@ -74,7 +74,7 @@ class HeldTask:
 
 
 class DeviceSession(Session):
-    """A session is opened once. After a loss it is closed, and its `successor` is opened.
+    """The core's implementation of `Session`. It opens once: after a loss, its `successor` takes over.
 
     Attributes:
         garbage: its model's queue of what nothing refers to any more.
@@ -117,6 +117,7 @@ class DeviceSession(Session):
         self._lock = fork_safe_lock()
 
     def successor(self) -> DeviceSession:
+        """A new, unopened session for the same model and device, with the same history."""
         return type(self)(self.shared, self.options, self.context, self.host, self.garbage, self.history)
 
     @property
@@ -125,7 +126,7 @@ class DeviceSession(Session):
 
     @property
     def heap(self) -> Heap | None:
-        """Where the tensors of a launch are, or None if they are host arrays."""
+        """The heap that holds a launch's tensors, or None if they are host arrays."""
         return None if self.device.reads_host_memory else self._own_heap()
 
     def open(self) -> None:
@@ -162,12 +163,13 @@ class DeviceSession(Session):
         return self._load(subgraph, scope)
 
     def load(self, subgraph: Subgraph) -> HeldTask:
+        """Compile a subgraph into a task that is closed once the result is dropped."""
         held = HeldTask(subgraph, self._scope.child(), self.garbage)
         held.task = self._load(subgraph, held.scope)
         return held
 
     def kernels(self, held: HeldTask) -> dict[str | None, str]:
-        """How a task says that it runs its nodes, by their names."""
+        """The kernel that a task reports for each node, by the node's name."""
 
         def ask() -> dict[str | None, str]:
             return {node.name: kernel for node in held.subgraph.nodes if (kernel := held.task.kernel(node))}
@@ -219,7 +221,7 @@ class DeviceSession(Session):
         return self.device.compile(subgraph, self) if task is None else task
 
     def _own_heap(self) -> Heap | None:
-        """Made on first use, since `Device.open` may set another memory."""
+        """The heap of the session's memory. It is made on first use, since `Device.open` may set another."""
         if self._heap is None and self.memory is not None:
             self._heap = Heap(self.shared, self, self.memory, self.garbage)
         return self._heap
@@ -274,7 +276,7 @@ class DeviceSession(Session):
         self.unfinished.pop(work, None)  # not after Ctrl-C, when the work may still be going on
 
     def _close_in_turn(self) -> None:
-        """A recovery and a model's close may come at once."""
+        """Close under a lock, since a recovery and the model's own close may come at once."""
         holding([self._lock], self._close, cleaning_up=True)
 
     def _close(self) -> None:

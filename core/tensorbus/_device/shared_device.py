@@ -1,4 +1,4 @@
-"""One device as all its models share it: the one way to call it, and its recovery from a loss."""
+"""The gate through which every call to a device goes, and the device's recovery from a loss."""
 
 from __future__ import annotations
 
@@ -34,12 +34,13 @@ Result = TypeVar("Result")
 
 
 class SharedDevice:
-    """Serialises the calls into one device object, whichever model or runtime makes them.
+    """Wraps one device object, and enforces its `concurrency` across all models and runtimes.
 
     Attributes:
         interceptors: the deadlines and faults that wrap its calls now.
-        stuck_since: for each thread whose call is known not to come back soon, since when that is known.
+        stuck_since: for each thread whose call has timed out or hangs, the time at which that became known.
         accounts: the bytes in use in each of its memories, by the memory's id.
+        is_exclusive: whether it takes only one call at a time, of any kind.
     """
 
     def __init__(self, device: Device) -> None:
@@ -58,7 +59,7 @@ class SharedDevice:
 
     @staticmethod
     def of(device: Device) -> SharedDevice:
-        """The one that stands for this device object, which several runtimes may have."""
+        """The one `SharedDevice` of a device object, even if several runtimes have that object."""
         with _devices_lock:
             return _devices.get(id(device)) or _devices.setdefault(id(device), SharedDevice(device))
 
@@ -78,7 +79,10 @@ class SharedDevice:
         function: Callable[..., Result],
         *arguments: Any,
     ) -> Result:
-        """Call into the device, for the user's `nodes`. What it raises comes out as a `TensorbusError`."""
+        """Call `function` under the device's lock, and turn what it raises into a `TensorbusError`.
+
+        `nodes` are the user's nodes that the call is for, which errors name.
+        """
         thread, inside = get_ident(), self._inside
         if caller is None:
             caller = self._unowned
@@ -137,6 +141,7 @@ class SharedDevice:
         return get_ident() in self._inside
 
     def require_outside(self) -> None:
+        """Raise if this thread is already in a call to the device."""
         if get_ident() in self._inside:
             raise InvalidParameterError(
                 f"device {self.label} takes one call at a time, and this thread is in one already. A signal "
@@ -190,7 +195,7 @@ class SharedDevice:
         self._generation.callers[caller] = None
 
     def _recover(self) -> None:
-        """Take back all that the lost device's sessions hold, so that none of it reaches the reopened one."""
+        """Close all sessions of a lost device and reset it, so that nothing old reaches it once reopened."""
         if not self._generation.lost:
             return
         self._wait_until_unused()
@@ -251,7 +256,7 @@ def _all_devices() -> list[SharedDevice]:
 
 
 def _before_fork() -> None:
-    """A call that a fork cuts in two would leave the child's copy of the device half changed."""
+    """Wait for other threads' device calls, since a fork inside one would copy a half-changed device."""
     until = time.monotonic() + _FORK_SECONDS
     for device in _all_devices():
         device._hold_for_fork(until)

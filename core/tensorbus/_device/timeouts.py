@@ -28,7 +28,7 @@ Result = TypeVar("Result")
 
 
 class Deadline:
-    """Follows one request through the devices, to say where it timed out and to abort it there.
+    """One request's timeout. It tracks the request's device calls, to name and abort the one that is late.
 
     Attributes:
         abandoned_at: when its caller stopped waiting, on the monotonic clock.
@@ -83,7 +83,7 @@ class Deadline:
 
     @contextlib.contextmanager
     def paused(self) -> Iterator[None]:
-        """Do not count this time. It is for work that has a limit of its own."""
+        """Stop the clock for work that has a time limit of its own."""
         start, self._is_paused = time.monotonic(), True
         try:
             yield
@@ -95,7 +95,7 @@ class Deadline:
         return 10 * POLL_SECONDS if self._is_paused else self._due - time.monotonic()
 
     def abandon(self) -> None:
-        """Called by the thread that waited for the request."""
+        """Mark the request as timed out, and abort its launches. The waiting thread calls this."""
         with self._leaving:
             self.abandoned_at = time.monotonic()
             for call in self._inside:
@@ -105,7 +105,7 @@ class Deadline:
             _wait(_start(self._abort, "tensorbus-abort"), GRACE_SECONDS)  # an abort may hang too
 
     def _abortable(self) -> list[SharedDevice]:
-        """Queued work counts wherever the request is now: it must be waited for, and may never end."""
+        """The devices to abort: those in a launch, and those with queued work, which might never end."""
         launching = [call.device for call in self._inside if call.kind in _ABORTABLE]
         working = dict.fromkeys((*launching, *self.unfinished.copy().values()))
         return [device for device in working if device.aborts]
@@ -126,7 +126,7 @@ def within(
     request: Callable[[], Result],
     clean_up: Callable[[], None],
 ) -> Result:
-    """The result of a request that uses these devices, or `DeviceTimeoutError`.
+    """Run a request on another thread, and return its result or raise `DeviceTimeoutError`.
 
     `clean_up` is called on the request's thread once a result that came too late has been dropped.
     """
@@ -162,7 +162,7 @@ def within(
 
 
 def _attempted(request: Callable[[], Result]) -> Callable[[], Result]:
-    """A function that gives the request's result, or raises its error."""
+    """Run the request, and return a function that returns its result or raises its error."""
     try:
         result = request()
     except BaseException as error:
@@ -175,7 +175,7 @@ def _raise(errors: list[BaseException]) -> Any:
 
 
 def _start(work: Callable[[], None], name: str) -> threading.Lock:
-    """Do work in the background. The lock is released when it is done: Ctrl-C can spoil an `Event`."""
+    """Start work on a thread, and return a lock that is released at its end. Ctrl-C can spoil an `Event`."""
     running = threading.Lock()
     running.acquire()
 

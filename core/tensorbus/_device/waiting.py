@@ -30,9 +30,12 @@ class TimeLimit(Protocol):
 
 
 class _ThisThread(threading.local):
-    """Attributes:
-    deadline: of the request that the thread runs, if that has a timeout.
-    patience: of the close that the thread runs for a caller who waits.
+    """The time limits of the current thread.
+
+    Attributes:
+        deadline: that of the request which the thread runs, if the request has a timeout.
+        patience: that of the close which the thread runs, if a caller is waiting for it.
+        in_background: whether `in_background` started the thread.
     """
 
     deadline: Any = None
@@ -64,7 +67,10 @@ def pause(cleaning_up: bool = False) -> None:
 def holding(
     locks: Sequence[Lock], function: Callable[..., Result], *arguments: Any, cleaning_up: bool = False
 ) -> Result:
-    """Call a function under whichever of the locks is free first. Cleaning up goes on after a timeout."""
+    """Call a function under whichever of the locks is free first.
+
+    A request's timeout ends the wait for a lock, unless the call is `cleaning_up`.
+    """
     lock, seconds = None, 0.0
     try:
         while True:

@@ -1,4 +1,4 @@
-"""The hybrid executor: known subgraphs as prebuilt tasks, unknown nodes one by one, and control flow."""
+"""Runs a placed model, stage by stage: known subgraphs, unknown nodes and control flow."""
 
 from tensorbus._executor.hybrid_model import HybridModel
 from tensorbus._executor.plan_binding import HeldPlan, bind_plan

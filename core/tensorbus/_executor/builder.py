@@ -1,4 +1,4 @@
-"""From a placed flow to a program."""
+"""Places a flow and compiles its stages into a program."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ from tensorbus.errors import FallbackWarning, name_list
 
 
 class ProgramBuilder:
-    """Places and loads a model's graphs."""
+    """Builds the programs of one model: its graph, its bodies and its fallbacks."""
 
     def __init__(self, min_nodes: int = 1, splitter: Splitter | None = None) -> None:
         self._splitter = splitter
@@ -51,7 +51,7 @@ class ProgramBuilder:
         return [call for reference in self._calls.valuerefs() if (call := reference()) is not None]
 
     def build(self, flow: Flow, barred: Reasons, invariant: Collection[ir.Value] = ()) -> Program:
-        """`invariant` are the inputs that are the same in each trip of an enclosing loop."""
+        """Place and compile a flow. `invariant` are the inputs that stay the same in an enclosing loop."""
         placement = place(flow, self._candidates, barred, self._min_nodes, self._splitter)
         flow, barred, invariant = placement.placed(barred, invariant)
         instructions: list[Instruction | tuple[Stage, ShapeBinder]] = []
@@ -127,6 +127,7 @@ class ProgramBuilder:
         return call
 
     def _replace(self, placement: Placement, call: CallNode, refusal: Refusal) -> Program:
+        """Build the fallback for a call that its device refused, and warn of it."""
         claims = call.subgraph.claims
         named = [claim for claim in claims if any(node.name in refusal.node_names for node in claim.nodes)]
         refused = placement.to_blame([node for claim in named or claims for node in claim.nodes])

@@ -62,7 +62,11 @@ class _ShapeEntry:
 
 
 class CallNode(Instruction):
-    """Gives the subgraph's outputs, and then the `TensorInfo`s of `shape_outputs`."""
+    """The instruction that runs one subgraph on one device, with a cache of plans by input shapes.
+
+    It returns the subgraph's outputs, and then the `TensorInfo`s of `shape_outputs`. If the device refuses
+    the subgraph or a shape, it runs a fallback program on the later devices.
+    """
 
     prefix: ClassVar[str]
     """What the names of such subgraphs start with."""
@@ -157,7 +161,7 @@ class CallNode(Instruction):
 
     @property
     def stand_in(self) -> Program | None:
-        """The program that does this call's work for every request now, since its device would not."""
+        """The fallback program that runs in this call's place for every request, if there is one."""
         entry = None if self._fixed_key is None else self._cache.get(self._fixed_key)
         return self._replacement or (entry.fallback if entry else None)
 
@@ -262,7 +266,7 @@ class CallNode(Instruction):
         return self._fallbacks[refusal.node_names]
 
     def _check(self, results: Sequence[Any], expected: Sequence[TensorInfo]) -> None:
-        """Later stages trust these shapes with raw pointers, so a device's word is not enough."""
+        """Raise unless a launch's results have the expected shapes, which later native code relies on."""
         if not isinstance(results, list | tuple) or len(results) != len(expected):
             raise self._broken(
                 f"a launch must return a list of {len(expected)} tensor(s), not {results!r:.80}"
@@ -292,7 +296,7 @@ def is_tensor(result: object) -> bool:
 
 
 def _lacks_ranks(subgraph: Subgraph) -> bool:
-    """Whether a rank or a type waits for a run, as after an If whose branches differ."""
+    """Whether a rank or a type is unknown until a run, as after an If whose branches differ."""
     made = (value for node in subgraph.nodes for value in node.outputs)
     infos = map(info, (*subgraph.inputs, *subgraph.parameters, *made))
     return any(found.dtype is None or found.shape is None for found in infos)

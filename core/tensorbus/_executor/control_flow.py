@@ -21,6 +21,8 @@ BuildBody = Callable[[ir.Graph, Sequence[ir.Value]], Program]
 
 
 class _Control(Instruction):
+    """The base of a control-flow instruction. Its inputs are the node's, then those its bodies capture."""
+
     def __init__(self, node: ir.Node, build: BuildBody) -> None:
         self._node = node
         self._attributes = attributes(node)
@@ -55,7 +57,10 @@ class _Control(Instruction):
             ) from None
 
     def _no_rows(self, body_output: ir.Value, tensors: Sequence[Any]) -> Array:
-        """A dimension is that of the node's input that has it too, or else as the file declares it, or 0."""
+        """The empty scan output of a loop that made no trips.
+
+        An open dimension takes the size of an input that has the same symbol, or else the file's, or else 0.
+        """
         sizes: dict[Dim, int] = {}
         for value, tensor in zip(self.inputs, tensors, strict=True):
             if value is not None:
@@ -105,7 +110,7 @@ class Loop(_Control):
         return [*carried, *map(self._stack, rows, scanned, itertools.repeat(tensors))][: len(self.outputs)]
 
     def _like_input(self, index: int, value: int, dtype: type) -> Array:
-        """Exporters declare the trip number and the condition as scalars or as [1]."""
+        """The trip number or the condition, in the rank that the body declares: a scalar or [1]."""
         declared = self._bodies["body"].inputs[index]
         assert declared is not None
         return np.full((1,) * (info(declared).rank or 0), value, dtype)

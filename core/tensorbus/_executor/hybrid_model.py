@@ -1,4 +1,4 @@
-"""A hybrid model: its sessions on the devices, and the requests that run its programs."""
+"""Builds and runs a model's programs on its device sessions, and closes those once requests have ended."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ from tensorbus.errors import InvalidParameterError
 
 
 class Retired(Exception):
-    """A request came to a program that must be built again."""
+    """Raised when a program cannot run because one of its devices was lost. It must be built again."""
 
 
 class HybridModel:
@@ -52,13 +52,13 @@ class HybridModel:
         _models.add(self)
 
     def build(self, flow: Flow, without: Mapping[str, str] = {}) -> Program:
-        """Load a flow. `without` gives the reason for leaving some devices out."""
+        """Place and compile a flow. `without` names the devices to leave out, each with the reason."""
         return self._while_open(self._build, flow, without)  # type: ignore[no-any-return]
 
     def execute(
         self, program: Program, tensors: Sequence[Any], kept: int = 0, deadline: Deadline | None = None
     ) -> Sequence[Any]:
-        """Run a program. Its outputs come on the host, but for the last `kept`, which stay where they are."""
+        """Run a program. Its outputs are copied to the host, except the last `kept`, which are state."""
         busy, claim = self._busy, (get_ident(),)
         context = None
         try:
@@ -89,10 +89,12 @@ class HybridModel:
         self.garbage.collect()
 
     def rewrap(self) -> None:
+        """Call `tensorbus_wrap_task` again for every task, after a setting has changed."""
         if not self.closed:
             self._while_open(self._rewrap)
 
     def active_calls(self) -> list[CallNode]:
+        """The call nodes that run on a current session, and that no fallback has replaced."""
         sessions = list(self.sessions)
         return [call for call in self._builder.calls() if call.stand_in is None and call.session in sessions]
 
@@ -116,7 +118,7 @@ class HybridModel:
         return sum(context.host_workspace_bytes for context in self._contexts)
 
     def refuse_requests(self) -> None:
-        """The first step of closing, which never waits."""
+        """Mark the model as closed. This first step of closing never waits."""
         self.closed = True
         self.end_hangs()
 

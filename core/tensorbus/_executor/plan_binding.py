@@ -13,7 +13,7 @@ from tensorbus.errors import InvalidParameterError, OutOfMemoryError
 
 
 class HeldPlan:
-    """A plan whose resources, and whose task, are closed once nothing refers to it."""
+    """Holds a plan and its task, and has the plan's resources released once this object is dropped."""
 
     plan: Plan
 
@@ -24,6 +24,8 @@ class HeldPlan:
 
 
 class _PlanBinding(BoundShapes):
+    """The binding that a device gets. What it allocates belongs to the plan's scope."""
+
     def __init__(self, shapes: BoundShapes, session: DeviceSession, scope: Scope) -> None:
         super().__init__(shapes.infos, shapes.formulas)
         self._session = session
@@ -45,7 +47,7 @@ class _PlanBinding(BoundShapes):
 
 
 def bind_plan(session: DeviceSession, held: HeldTask, shapes: BoundShapes, nodes: Sequence[str]) -> HeldPlan:
-    """Raises `Refusal` if the device does, or if its memory cannot hold what a launch would need."""
+    """Bind a task to shapes. Raises `Refusal` if the device does, or if a tensor is too large for it."""
     bound = HeldPlan(held, session.garbage)
     binding = _PlanBinding(shapes, session, bound.scope)
 
@@ -66,7 +68,7 @@ def bind_plan(session: DeviceSession, held: HeldTask, shapes: BoundShapes, nodes
 
 
 def _refuse_oversize(session: DeviceSession, subgraph: Subgraph, shapes: BoundShapes) -> None:
-    """The core allocates the inputs itself, and a launch must allocate the outputs."""
+    """Raise `Refusal` if an input or an output would not fit in one allocation of the device."""
     if session.on_host or session.memory is None or session.memory.largest_allocation is None:
         return
     for value in (*subgraph.inputs, *subgraph.outputs):

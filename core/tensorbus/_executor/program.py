@@ -38,7 +38,7 @@ class Instruction(ABC):
 
 
 class BoundedCache(dict[Hashable, Entry]):
-    """Drops its stalest entry when full. Reading needs no lock; `lock` is for whoever fills it."""
+    """A dict that drops its least recently used entry, or its oldest, when full. Reading needs no lock."""
 
     def __init__(self, capacity: int) -> None:
         super().__init__()
@@ -54,7 +54,7 @@ class BoundedCache(dict[Hashable, Entry]):
 
 
 class ShapeValues(Instruction):
-    """Gives shape-only values as tensors, for control flow and for a graph's outputs."""
+    """An instruction that turns shape-only values into tensors, for control flow and a graph's outputs."""
 
     def __init__(self, binder: ShapeBinder, values: Sequence[ir.Value]) -> None:
         self.inputs = binder.roots
@@ -130,6 +130,6 @@ class Program(Instruction):
 
 
 def _store(slots: list[Any], targets: Sequence[int], tensors: Sequence[Any]) -> None:
-    """A function of its own, so that no local variable keeps a buffer alive."""
+    """Put tensors in their slots. As a separate function, it leaves no local that keeps a buffer alive."""
     for target, tensor in zip(targets, tensors, strict=True):
         slots[target] = tensor

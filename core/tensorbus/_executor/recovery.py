@@ -34,7 +34,9 @@ _MOST_RESTARTS = 32
 
 
 class Recovery:
-    """Owns a model's program, and one more for each set of devices that a request has had to do without.
+    """Runs a model's requests, and retries them after device errors.
+
+    It owns the model's program, and one more for each set of devices that a request has had to do without.
 
     Attributes:
         program: the one that each request tries first.
@@ -43,7 +45,7 @@ class Recovery:
     def __init__(
         self, hybrid: HybridModel, flow: Flow, *, fallback: bool = False, nested: bool = False
     ) -> None:
-        """A `nested` model serves a device, which is in a call of its own meanwhile."""
+        """Build the program. A `nested` one is a host function, which runs inside another device's call."""
         self._hybrid = hybrid
         self._flow = flow
         self._fallback = fallback
@@ -121,6 +123,7 @@ class Recovery:
         timeout: float | None,
         again: bool = False,
     ) -> Sequence[Any]:
+        """Retry a failed request after freeing memory, or else without the device, or raise its error."""
         try:
             if not again and self._made_room(error):
                 return self._attempt(failed, tensors, kept, timeout, again=True)
@@ -136,7 +139,7 @@ class Recovery:
             del error  # in a cycle with this frame, it would keep the model and its state until a collection
 
     def _made_room(self, error: DeviceError) -> bool:
-        """A device may be full of the tasks and plans of other shapes."""
+        """If the device ran out of memory, drop the plans that hold some, and say whether there were any."""
         if not isinstance(error, OutOfMemoryError) or isinstance(error, InjectedOutOfMemory):
             return False
         calls = [call for call in self._hybrid.active_calls() if call.session.device_name == error.device]
@@ -167,7 +170,7 @@ class Recovery:
 
 
 def _restarting(work: Callable[[], Result], tensors: Sequence[Any] = ()) -> Result:
-    """Begin again when a loss that another request met gets in the way. Graphs are pure, so that is safe."""
+    """Call `work`, and again if another request's device loss gets in its way. Runs have no side effects."""
     restarts = itertools.count(1)
     while True:
         try:

@@ -28,7 +28,7 @@ _MOST_UNFINISHED = 8
 
 @dataclass(slots=True, eq=False)
 class LaunchTarget:
-    """Where a call node launches.
+    """The session and the memory in which a call node launches.
 
     Attributes:
         heap: where the launch's tensors are, or None for the host.
@@ -52,7 +52,7 @@ class _UnfinishedLaunch:
 
 
 class RequestContext(Launch):
-    """Serves as the `Launch` of each task of a request in turn, and is then kept for the next request.
+    """The core's implementation of `Launch`. One serves all launches of a request, and is then reused.
 
     A buffer is freed after the stage that drops the last reference to it. Whatever is left at the end of
     the request, as after an error, is freed then.
@@ -146,7 +146,7 @@ class RequestContext(Launch):
         return buffer
 
     def record(self, step: Step, start_ns: int, end_ns: int) -> None:
-        """Nobody is timing: a profiler gives the plan a launch of its own."""
+        """Do nothing. A profiler passes the plan a launch of its own, which does record."""
 
     def count(self, step: Step, counter: str, amount: int) -> None:
         if amount:
@@ -170,7 +170,10 @@ class RequestContext(Launch):
             self._allocated = {each for each in self._allocated if each.finalizer is not None}
 
     def finish(self, kept: Iterable[Any]) -> None:
-        """Free all that the request allocated but the `kept` tensors, or else leave that to the next."""
+        """Wait for the request's launches, and free what it allocated except the `kept` tensors.
+
+        If a device is stuck, this is left to the next request.
+        """
         self._allocated.difference_update(each.owner.allocation for each in kept if type(each) is Buffer)
         while self.unfinished:
             if self.unfinished[0].target.session.shared.is_stuck():
@@ -191,7 +194,7 @@ class RequestContext(Launch):
                 self._free_workspace(heap)
 
     def forget_other_threads(self) -> None:
-        """In a forked child, the work that a thread of the parent waited for will never end."""
+        """In a forked child, count a device with unfinished work as lost, since that work will never end."""
         while self.unfinished:
             work = self.unfinished.pop()
             work.target.session.unfinished.pop(work, None)
@@ -248,7 +251,7 @@ class RequestContext(Launch):
         return heap.allocate(dtype, shape, nodes)
 
     def _fetch(self, tensor: Any, again: bool = False) -> Any:
-        """The tensor in the memory of the device entered. A copy is kept if it will be wanted `again`."""
+        """Bring a tensor to the current device's memory. The copy is kept if it will be wanted `again`."""
         if type(tensor) is GrowingArray:
             tensor = np.asarray(tensor)
         if type(tensor) is np.ndarray:

@@ -1,4 +1,4 @@
-"""From the shapes that reach a stage to the shape of each of its values."""
+"""Works out the shape of every value in a stage from the shapes of the stage's inputs."""
 
 from __future__ import annotations
 
@@ -60,7 +60,10 @@ class BoundShapes(Binding):
 
 
 class _TracedShapes(BoundShapes):
-    """Gives traced sizes, and integer contents as an array of them. Other contents that vary are pinned."""
+    """The binding that `ShapeFormulas.record` passes on, with `Traced` sizes and integer contents.
+
+    Reading any other contents that vary adds a guard that they stay the same.
+    """
 
     def __init__(self, fixed: dict[ir.Value | None, Any], stage: StageFormulas) -> None:
         super().__init__(fixed)
@@ -82,6 +85,8 @@ class _TracedShapes(BoundShapes):
 
 
 class _EvaluatedFormulas(ShapeFormulas):
+    """A stage's formulas, with their values for one request."""
+
     table: StageFormulas
 
     def __init__(self, stage: StageFormulas, numbers: list[Any], fixed: dict[ir.Value | None, Any]) -> None:
@@ -104,7 +109,7 @@ class _EvaluatedFormulas(ShapeFormulas):
 
 
 class ShapeBinder:
-    """The shape rules of some nodes, and the shape-only nodes behind them, ready to apply.
+    """Infers the shapes of some nodes for each request, and evaluates the shape-only nodes that they need.
 
     Attributes:
         nodes: all of those, in graph order.
@@ -141,7 +146,7 @@ class ShapeBinder:
         self._misses = 0
 
     def key(self, tensors: Sequence[Any]) -> Hashable:
-        """Equal for tensors that bind alike."""
+        """The key for the cache of plans: it is equal for inputs that give the same binding."""
         if self.shapes_suffice:
             return tuple(map(_SHAPE_OF, tensors))
         return tuple(
@@ -154,7 +159,7 @@ class ShapeBinder:
         )
 
     def bind(self, tensors: Sequence[Any]) -> BoundShapes:
-        """Of a root that is not keyed, only `dtype` and `shape` are looked at."""
+        """Infer all shapes from the roots' tensors, by formulas if possible. Only keyed contents are read."""
         sizes = self._sizes(tensors) if self._may_trace else None
         if sizes is None:
             return self.bind_by_rules(tensors)
@@ -176,7 +181,7 @@ class ShapeBinder:
         return BoundShapes(self._fixed, _EvaluatedFormulas(stage, numbers, self._fixed))
 
     def bind_by_rules(self, tensors: Sequence[Any]) -> BoundShapes:
-        """The same without formulas: every rule is applied."""
+        """Infer all shapes by applying every node's rule, without formulas."""
         infos = self._fixed | self._root_infos(tensors)
         with np.errstate(all="ignore"):
             for rule in self._rules:
@@ -185,7 +190,7 @@ class ShapeBinder:
         return BoundShapes(infos)
 
     def _is_worth_tracing(self, sizes: RootSizes) -> bool:
-        """Counts a shape that no formulas hold for. Tracing costs about two binds by rules."""
+        """Count a shape that no formulas fit, and say whether to trace it. A trace costs about two binds."""
         self._misses += 1
         if self._misses == 1 and not self._traces:
             return 0 in sizes.sizes  # many models only ever see one shape, but an empty cache will grow
@@ -205,7 +210,7 @@ class ShapeBinder:
         return RootSizes(kinds, sizes)
 
     def _open_sizes(self, roots: dict[ir.Value, TensorInfo]) -> list[bool]:
-        """Which of `_sizes` the model leaves open."""
+        """For each of the numbers from `_sizes`, whether the model lets it vary."""
         is_open: list[bool] = []
         for root, found in roots.items():
             is_open += [not isinstance(dim, int) for dim in info(root).shape or ()]
@@ -262,6 +267,7 @@ class ShapeBinder:
 
 
 def conforms(found: TensorInfo, expected: TensorInfo) -> bool:
+    """Whether a tensor's type and shape fit those that were inferred at load."""
     if expected.dtype is not None and found.dtype != expected.dtype:
         return False
     return found.shape is None or shape_fits(found.shape, expected.shape)

@@ -49,7 +49,7 @@ class InexactRule(Exception):
 
 
 class ShapeRule(NamedTuple):
-    """A node's rule. If it `evaluates`, the node is shape-only and its contents are computed too.
+    """A node's shape rule. If it `evaluates`, the node is shape-only and its contents are computed too.
 
     Built-in rules that are the same function of their inputs have the same `signature`. Others have None.
     """
@@ -69,11 +69,11 @@ class ShapeRule(NamedTuple):
 
 
 class InfoFormula:
-    """A value's `TensorInfo` for all sizes.
+    """A value's `TensorInfo` as a formula of the stage's input sizes.
 
     Attributes:
-        traced: with traced dimensions. Contents that are traced are an array of objects.
-        source: where the contents are if they vary and are not traced: an entry, and a position in it.
+        traced: the info, with traced dimensions. Traced contents are an array of objects.
+        source: for contents that vary but are not traced, the table's entry that has them and their position.
     """
 
     __slots__ = ("has_traced_contents", "has_traced_shape", "source", "traced")
@@ -90,6 +90,7 @@ class InfoFormula:
         return self.has_traced_shape or self.has_traced_contents or self.source is not None
 
     def at(self, numbers: Sequence[Any]) -> TensorInfo:
+        """The `TensorInfo` for one set of the table's numbers."""
         traced = self.traced
         if self.source is not None:
             return numbers[self.source[0]][self.source[1]]  # type: ignore[no-any-return]
@@ -103,7 +104,7 @@ class InfoFormula:
 
 
 class RootSizes(NamedTuple):
-    """What reaches a stage: `sizes` are all dimensions and keyed contents in a row, `kinds` all the rest."""
+    """A stage's inputs in flat form: their types and ranks, and their dimensions and keyed contents."""
 
     kinds: list[object]
     sizes: list[int]
@@ -159,7 +160,7 @@ class StageFormulas:
 
 
 class _RuleTracer:
-    """Equal formulas are one object, so a rule is traced once however many layers repeat it."""
+    """Traces shape rules into formulas. Equal formulas are one object, so repeated layers are traced once."""
 
     def __init__(
         self,
@@ -279,7 +280,7 @@ class _RuleTracer:
         return self._formula(expected.dtype, expected.static_shape, [shape[a] for a in _elements(axes.value)])
 
     def _moved(self, rule: ShapeRule, given: Sequence[InfoFormula | None]) -> list[InfoFormula] | None:
-        """The kernel moves the elements' serial numbers, which tells where each result comes from."""
+        """Trace an operator that only moves elements, by running its kernel on their serial numbers."""
         arrays = [None if each is None else each.traced.value for each in given]
         elements: list[Any] = []
         for position in range(len(given))[_MOVERS[rule.operation.operator.name]]:
@@ -354,5 +355,5 @@ def _elements(array: Array | None) -> list[Any]:
 
 
 def _identities(numbers: Iterable[Any]) -> Hashable:
-    """Hashing a traced number would pin it."""
+    """A hashable key for sizes. A traced one counts by its index, since hashing it would fix its value."""
     return tuple([(each.index,) if type(each) is Traced else each for each in numbers])

@@ -36,7 +36,7 @@ def _text(value: Any) -> str:
 
 
 class Observation:
-    """What commands have switched on, which holds for the runtime's models now and later."""
+    """The dumps and profiles that commands have switched on, for a runtime's present and future models."""
 
     def __init__(self, environment: Environment) -> None:
         self.properties: dict[str, str] = {}
@@ -61,6 +61,7 @@ class Observation:
             self.handlers[command](words)
 
     def identify(self, model: LoadedModel, model_id: int) -> None:
+        """Record a model's id in the manager, by which a subscription names it."""
         with self._lock:
             self._ids[model] = model_id
             if model_id in self._subscribed:
@@ -127,7 +128,7 @@ class Observation:
 
 
 def _start_dump(model: LoadedModel, options: DumpOptions | None) -> None:
-    """One command may be meant for many models, so a layer that this one lacks is no error."""
+    """Set a model's dump. A layer that it lacks is only a warning, since a command may be for many models."""
     try:
         if options is not None:
             options.check(model.graph)

@@ -1,4 +1,4 @@
-"""What the model manager can say of a model."""
+"""The records with which the model manager describes a model and its tensors."""
 
 from __future__ import annotations
 
@@ -85,7 +85,7 @@ def has_unknown_shape(graph: ir.Graph) -> bool:
 
 @dataclass(frozen=True)
 class TensorDescription:
-    """An input or an output, and the size of a buffer for it; None for a dynamic shape or for strings."""
+    """An input or an output. `nbytes` is its buffer's size, or None for a dynamic shape or for strings."""
 
     name: str
     dtype: DType | None
@@ -94,7 +94,7 @@ class TensorDescription:
 
     @classmethod
     def of(cls, spec: TensorSpec, device: Device | None) -> TensorDescription:
-        """With a device, the size is the one that it needs to use the buffer in place."""
+        """Describe a tensor. With a device, the size includes that device's padding."""
         sizes = [dim for dim in spec.shape or () if isinstance(dim, int)]
         nbytes = None
         is_static = spec.kind == "tensor" and spec.shape is not None and len(sizes) == len(spec.shape)

@@ -30,6 +30,8 @@ _log = logging.getLogger("tensorbus")
 
 
 class Compiler(Protocol):
+    """The methods of `Runtime` that the manager calls."""
+
     def read_model(
         self,
         path: ModelLike,
@@ -128,7 +130,7 @@ class ModelManager:
         return model_id
 
     def start(self, model_id: int) -> None:
-        """Take requests, for the first time or again."""
+        """Start a model, so that it takes requests. A stopped model may be started again."""
         with self._lock:
             managed = self._find(model_id)
             if managed.queue is None:
@@ -178,6 +180,7 @@ class ModelManager:
         self._after_requests(managed, close)
 
     def info(self, model_id: int) -> ModelInfo:
+        """A model's name, sizes and state."""
         managed = self._find(model_id)
         return ModelInfo.of(model_id, managed.model, managed.source, managed.queue is not None)
 
@@ -213,11 +216,11 @@ class ModelManager:
 
     @property
     def properties(self) -> Mapping[str, str]:
-        """What `profile` commands have set."""
+        """The keys and values that `profile` commands have set."""
         return dict(self._observation.properties)
 
     def trace(self) -> dict[str, Any]:
-        """The events that commands have had recorded, in the JSON form that Perfetto opens."""
+        """The events recorded since commands switched profiling on, in the JSON form that Perfetto opens."""
         return self._observation.trace.document()
 
     def _close(self) -> None:
@@ -232,6 +235,7 @@ class ModelManager:
             raise InvalidParameterError(f"no model with id {model_id!r} is loaded") from None
 
     def _after_requests(self, managed: _Managed, then: Callable[[], None]) -> None:
+        """Refuse new requests, and call `then` once the accepted ones have finished."""
         with self._lock:
             if managed.queue is not None:
                 managed.queue.refuse_more()

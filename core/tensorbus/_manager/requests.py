@@ -29,7 +29,7 @@ def on_worker_thread() -> bool:
 
 
 class Request(Future[Outputs]):
-    """The outputs to come of the model's request number `index`. asyncio can await it."""
+    """The future of one request's outputs, which asyncio can await. `index` numbers a model's requests."""
 
     index: int
 
@@ -38,6 +38,8 @@ class Request(Future[Outputs]):
 
 
 class RequestQueue:
+    """Runs a model's requests on a pool of threads. Requests that share a state run in their order."""
+
     def __init__(
         self, model: Model, report: Report, indices: itertools.count[int], size: int, workers: int
     ) -> None:
@@ -124,7 +126,7 @@ class RequestQueue:
     def _answer(
         self, request: Request, inputs: Mapping[str, Any], state: State | None, how: Mapping[str, Any]
     ) -> None:
-        """Listeners come first, so that whoever has the result knows that they have heard of it."""
+        """Run a request, and tell the listeners before its future, so no caller gets ahead of them."""
         try:
             outputs = self._model.run(inputs, state=state, **how)
         except BaseException as error:

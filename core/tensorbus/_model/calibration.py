@@ -172,7 +172,7 @@ class RangeFinder:
 
 
 def run_samples(runner: Recovery, context: ModelContext, calibration: Calibration) -> None:
-    """Run the whole graph on each sample. State that the samples do not give is carried through each file."""
+    """Run the whole graph on each sample. State that the samples lack is carried along within each file."""
     inputs, outputs = context.graph.inputs, list(context.graph.outputs)
     initial = {value: _zeros(info(value)) if first is None else first for value, _, first in context.ties}
     shapes = {value.name or "": dims_of(info(value).shape) for value in inputs}
@@ -202,5 +202,5 @@ def _input(value: ir.Value, sample: Sample, state: Mapping[ir.Value, Array]) -> 
 
 
 def _zeros(found: TensorInfo) -> Array:
-    """A sample is a batch of one."""
+    """The first value of a piece of state: zeros, with 1 for each dynamic dimension."""
     return np.zeros([1 if dim is None else dim for dim in dims_of(found.shape) or ()], found.dtype)

@@ -1,4 +1,4 @@
-"""The way from a graph that has been read to a model that runs."""
+"""Compiles a graph that has been read into a `Model`, under the core's load options."""
 
 from __future__ import annotations
 
@@ -78,7 +78,10 @@ def compile_model(
     opened: frozenset[str] = frozenset(),
     shared_variables: Mapping[str, Array] | None = None,
 ) -> Model:
-    """The last two arguments are for a variant, which takes inputs in place of their defaults."""
+    """Simplify, place and compile a graph on the listed devices.
+
+    The last two arguments are for a variant: `opened` names the inputs that replace their defaults.
+    """
     for name, given in (("options", options), ("shapes", shapes), ("constants", constants)):
         if given is not None and not isinstance(given, Mapping):
             raise mismatch((name,), "a mapping by name", given)
@@ -160,7 +163,7 @@ def _names_code(value: object) -> bool:
 
 
 def _warn_if_unused(model: Model, hybrid: HybridModel) -> None:
-    """A request for a device never degrades in silence."""
+    """Warn if the first listed device runs no node, so that a fallback is never silent."""
     first = hybrid.sessions[0]
     if len(hybrid.sessions) > 1 and not first.history.has_warned:
         placement = model.placement

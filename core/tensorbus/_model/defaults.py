@@ -15,9 +15,10 @@ _VARIANTS_KEPT = 8
 
 
 class Defaults(Generic[Variant]):
-    """A default is compiled in as a constant, since exporters list even weights so.
+    """The inputs that have defaults, and the variants of the model that take them.
 
-    A run that replaces some therefore goes to a variant of the model, in which just those are inputs.
+    A default is compiled in as a constant, since exporters declare even weights this way. A run that replaces
+    some therefore goes to a variant of the model, in which just those are inputs.
     """
 
     def __init__(
@@ -30,7 +31,7 @@ class Defaults(Generic[Variant]):
         self._lock = fork_safe_lock()
 
     def variant_for(self, inputs: object) -> Variant | None:
-        """None if these inputs replace no default."""
+        """The variant for these inputs, compiled on first use, or None if they replace no default."""
         names = self._names.intersection(inputs) if isinstance(inputs, Mapping) else None
         if not names:
             return None

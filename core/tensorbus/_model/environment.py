@@ -22,7 +22,7 @@ class Environment:
     """A runtime's plugins, its devices and the models that are open on them.
 
     Attributes:
-        on_compiled: each is told of every new model.
+        on_compiled: callbacks that get every new model.
     """
 
     def __init__(self, registry: Registry) -> None:
@@ -121,10 +121,11 @@ class Environment:
         ]
 
     def host(self, options: Options) -> tuple[SharedDevice, Any]:
+        """The host device, with its parsed options."""
         return self.configured(self.registry.device(HOST), options)
 
     def configured(self, device: Device, options: Options) -> tuple[SharedDevice, Any]:
-        """Options under a device's name hold for all its instances; those under `name:1` add to them."""
+        """A device with its parsed options. Those under `name:1` override those under `name`."""
         name, instance = _spellings(device)
         keys = [key for spelling in (name, instance) for key in options if key.strip().lower() == spelling]
         parsed = [parse(device.Options, options[key], path=("options", key)) for key in keys or ()]

@@ -14,7 +14,7 @@ _FEW_NODES = 3
 def warn_if_fragmented(
     stages: Sequence[StageRecord], sessions: Sequence[DeviceSession], min_nodes: int
 ) -> None:
-    """The last device has nowhere to pass work to, and whoever set `min_subgraph_nodes` has chosen."""
+    """Warn of a device that got many tiny subgraphs, unless it is last or `min_subgraph_nodes` is set."""
     if min_nodes != 1:
         return
     known = [stage for stage in all_stages(stages) if stage.kind == "known"]

@@ -24,10 +24,10 @@ from tensorbus.errors import InvalidParameterError
 
 
 class HostService(Host):
-    """Opens the host device, with a session of its own, when a device first asks for it.
+    """The core's implementation of `Host`. It opens its own session on `cpu` when it is first used.
 
     Attributes:
-        device: gives the host device and the model's options for it.
+        device: returns the host device and the model's options for it.
     """
 
     def __init__(
@@ -88,7 +88,7 @@ class HostService(Host):
             hybrid.close_now()
 
     def _new_hybrid(self, *wrappers: Callable[..., Task]) -> HybridModel:
-        """Plugins' wrappers do not see this work: to them it is part of the device that asked for it."""
+        """A model on the host that plugins' wrappers do not see, since it works for another device."""
         context = dataclasses.replace(self._context, wrappers=lambda: [("host", wrap) for wrap in wrappers])
         return HybridModel([DeviceSession(*self.device(), context, self, Garbage())])
 

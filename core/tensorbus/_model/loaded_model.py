@@ -68,10 +68,11 @@ class LoadedModel:
         self._observe("profile", profile)
 
     def set_shared_profile(self, profile: Profile | None) -> None:
-        """The profile of a tool or of the runtime, beside the model's own."""
+        """Set the profile of a tool or of the runtime, which runs beside the model's own."""
         self._observe("shared_profile", profile)
 
     def observe_like(self, other: LoadedModel) -> None:
+        """Take over another model's dump and profiles."""
         for name, observer in other._observers.items():
             self._observe(name, observer)
 

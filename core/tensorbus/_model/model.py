@@ -121,7 +121,7 @@ class Model:
 
     @property
     def memory_maps(self) -> dict[str, list[MemoryRegion]]:
-        """By subgraph, the regions of its latest plan, where the device reports them."""
+        """The memory regions of each subgraph's latest plan, by subgraph, if the device reports them."""
         return memory_maps(self._loaded.hybrid)
 
     @property
@@ -177,6 +177,7 @@ class Model:
             return state._advance(self.inputs, tensors, execute) if self._tied else execute(tensors)
 
     def _variant_for(self, inputs: object) -> Model:
+        """The model that takes these inputs: a variant if they replace defaults, or else this one."""
         if self.defaulted_inputs and self.closed:
             raise InvalidParameterError(f"model {self.name!r} is closed")
         defaults = self._loaded.defaults
@@ -186,7 +187,7 @@ class Model:
         return variant or self
 
     def _as_given(self, inputs: Any) -> list[Any] | None:
-        """The inputs in order, if they are arrays that need no conversion. Small models notice this."""
+        """The inputs in order if they need no conversion, or else None. This is the fast path of `run`."""
         if type(inputs) is not dict or len(inputs) != len(self._expected):
             return None
         tensors = []
@@ -216,7 +217,7 @@ class Model:
 
 
 def _through_the_host(execute: Callable[..., Sequence[Any]], tensors: list[Any], kept: int) -> Sequence[Any]:
-    """Run a variant on a state that belongs to the model itself, and so to other sessions of its devices."""
+    """Run a variant with its state copied through the host, since the state is in the main model's memory."""
     return execute([*tensors[:-kept], *map(to_host, tensors[-kept:])], 0)
 
 
@@ -227,7 +228,7 @@ def given_specs(model: Model, inputs: object) -> list[TensorSpec]:
 
 
 def loaded_model(model: Model) -> LoadedModel:
-    """What lies behind a model, for the manager and the tools."""
+    """A model's private `LoadedModel`, for the manager and the tools."""
     return model._loaded
 
 

@@ -21,7 +21,10 @@ from tensorbus.errors import DeviceLostError, InputError, InvalidParameterError,
 
 @dataclass(frozen=True)
 class Variable:
-    """One piece of state in a simplified graph. If it `starts_empty`, the axis along which it grows does."""
+    """One piece of state: an input, and the output that gives its next value.
+
+    If it `starts_empty`, its first value has length 0 along the axis on which it grows.
+    """
 
     name: str
     input: ir.Value
@@ -34,13 +37,16 @@ class Variable:
         return TensorSpec.of(self.input)
 
     def detached(self) -> Variable:
-        """A copy that does not lead to the graph, and so keeps no file mapped."""
+        """A copy without references to the graph, so that it keeps no file mapped."""
         taken, given = (typed_value(value.name, info(value)) for value in (self.input, self.output))
         initial = None if self.initial is None else self.initial.copy()
         return replace(self, input=taken, output=given, initial=initial)
 
     def first_value(self, sizes: Mapping[str | None, int]) -> Array:
-        """Zeros, unless the model says otherwise. `sizes` are the inputs' dimensions; None is the batch."""
+        """The value before the first run: zeros, unless the model has one.
+
+        `sizes` are the lengths of the inputs' named dimensions, with the batch size under None.
+        """
         if self.initial is not None:
             return frozen(self.initial)
         spec = self._emptied(sizes) if self.starts_empty else self.spec
@@ -80,7 +86,7 @@ class Variable:
 
 
 def variables(graph: ir.Graph, own: Sequence[StateTie], asked: Mapping[str, str]) -> list[Variable]:
-    """The model's `own` ties and those that the user `asked` for, or `ConfigError`."""
+    """The state of a graph, from the model's `own` ties and those that the user `asked` for."""
     inputs = {value.name or "": value for value in graph.inputs}
     outputs = {value.name or "": value for value in graph.outputs}
     named = {given: made for given, made in asked.items() if given in inputs or "*" not in given}

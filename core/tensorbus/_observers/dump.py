@@ -34,6 +34,8 @@ _REQUESTS_REMEMBERED = 1024
 
 @dataclass(frozen=True)
 class DumpOptions:
+    """The `dump` option: which layers' tensors to write, and where."""
+
     path: Path = field(metadata={"help": "the folder to write to"})
     layers: tuple[str, ...] = field(
         default=(), metadata={"help": "names of nodes or tensors, or patterns with *; all by default"}
@@ -41,7 +43,7 @@ class DumpOptions:
 
     @classmethod
     def parse_setting(cls, data: Any, path: KeyPath, base: Path | None) -> DumpOptions:
-        """A folder alone stands for all layers."""
+        """Parse the option. A path alone means all layers."""
         given = {"path": data} if isinstance(data, str | os.PathLike) else data
         return parse(cls, given, path=path, base=base)
 
@@ -122,7 +124,7 @@ class Dump:
 
 
 def safe_name(name: str) -> str:
-    """A plain file name that recalls `name`, and can neither climb nor hide."""
+    """A file name made from `name` that is neither hidden nor a path to another folder."""
     plain = re.sub(r"[^\w.-]+", "_", name).encode()[-_NAME_LENGTH:].decode(errors="ignore")
     return plain.strip("._-") or "unnamed"
 
@@ -132,7 +134,7 @@ def _names(node: ir.Node) -> list[str]:
 
 
 def _numbered(folder: Path, stem: str, start: int) -> Iterator[Path]:
-    """A node in a loop runs many times, and two names may come out alike."""
+    """The file names to try for a tensor. A node in a loop runs many times, and two stems may be equal."""
     for number in itertools.count(start):
         yield folder / (f"{stem}~{number}.npy" if number else f"{stem}.npy")
 

@@ -15,7 +15,7 @@ Observer = Callable[[Launch, dict[ir.Value, Array]], None]
 
 
 class UncountedLaunch(LaunchProxy):
-    """A variant repeats the task's work, which must not be counted twice."""
+    """A launch that drops timings and counters, for a variant that repeats a task's work."""
 
     def record(self, step: Step, start_ns: int, end_ns: int) -> None:
         pass
@@ -37,7 +37,7 @@ def layers_of(subgraph: Subgraph) -> list[Claim]:
 
 
 class ExposingTask(Task):
-    """Shows `observe` the chosen values at each launch.
+    """A wrapper that passes the tensors of the chosen values to `observe` at each launch.
 
     Inputs and outputs are those of the real task. The others come from a variant with them as its outputs.
     """
@@ -61,7 +61,7 @@ class ExposingTask(Task):
         return _ExposingPlan(self, plan, variant and self._unless_refused(lambda: variant.bind(binding)))
 
     def _unless_refused(self, make: Callable[[], Any]) -> Any:
-        """Letting the refusal through would move the real task to another device."""
+        """Call `make`, and turn a `Refusal` into a warning, so that the real task stays on its device."""
         try:
             return make()
         except Refusal as refusal:

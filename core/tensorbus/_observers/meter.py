@@ -1,4 +1,4 @@
-"""Where a model's arithmetic and time go, on any device."""
+"""Measures how much arithmetic and time each device takes in a model's runs."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ _RIGHT_OPERAND = {"QLinearConv": 3, "QLinearMatMul": 3}
 
 
 def node_work(node: ir.Node, binding: Binding) -> int:
-    """A node's multiply-adds, or else its elements: a measure of arithmetic that no device can bend."""
+    """A node's multiply-adds, or else its number of elements. The figure is the same on every device."""
 
     def shape(value: ir.Value | None) -> tuple[int, ...]:
         return binding.shape(value) if value is not None and binding.info(value).is_static else (0,)
@@ -74,7 +74,7 @@ class Part:
 
 
 class Meter:
-    """A plugin. Register it on a runtime before the model is compiled.
+    """A plugin that adds up the work and time of every launch. Register it before compiling the model.
 
     Attributes:
         node_work: the arithmetic of each node by its name, at the shapes that it was last bound to.
@@ -88,7 +88,7 @@ class Meter:
         self._lock = fork_safe_lock()
 
     def take(self) -> Reading:
-        """The totals since this was last called."""
+        """Return the totals since the last call, and start again from zero."""
         with self._lock:
             reading, self._reading = self._reading, Reading()
         return reading

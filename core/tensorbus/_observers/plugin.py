@@ -1,4 +1,4 @@
-"""Dump and profile, as the node-executor wrappers that every runtime has."""
+"""The built-in plugin that wraps tasks for dumps and profiles."""
 
 from __future__ import annotations
 
@@ -25,6 +25,8 @@ def observers_for(name: str, graph: ir.Graph, dump: DumpOptions | None, trace: P
 
 
 class Observers:
+    """Wraps each task in the observers that its model's settings switch on."""
+
     # Outermost, so that both see what other wrappers did; and a dump's own work is not timed.
     @hookimpl(tryfirst=True)
     def tensorbus_wrap_task(self, task: Task, subgraph: Subgraph, session: Session) -> Task:

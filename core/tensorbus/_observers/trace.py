@@ -90,7 +90,7 @@ class Trace:
 
 @dataclasses.dataclass(frozen=True)
 class Profile:
-    """Which events of one model go to a trace: its requests, its devices' steps, and their launches."""
+    """Records a model's events in a trace: requests ("model"), steps ("kernel") and launches ("runtime")."""
 
     trace: Trace
     categories: Collection[str] = CATEGORIES

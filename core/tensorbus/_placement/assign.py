@@ -19,7 +19,7 @@ _ATTEMPTS = 3
 
 
 class Assigner:
-    """Assigns one flow's nodes, as often as placement bars some of them."""
+    """Assigns one flow's nodes to devices. It remembers its searches for parts from one call to the next."""
 
     def __init__(self, flow: Flow, candidates: Sequence[Candidate], splitter: Splitter | None) -> None:
         self._flow = flow
@@ -43,7 +43,7 @@ class Assigner:
     def _with_parts(
         self, before: Assignment, refused: Sequence[ir.Node], candidates: Sequence[Candidate], barred: Reasons
     ) -> Assignment:
-        """The assignment with each refused node split whose parts the last candidate takes.
+        """Return the assignment after splitting the refused nodes whose parts the last candidate takes.
 
         Parts are found apart from the graph. The devices then claim again with the parts in place, since
         they may look at neighbours, and may compile from what they noted at their last claim.

@@ -31,7 +31,7 @@ class Candidate:
 
 
 class Assignment:
-    """The claims on a flow so far.
+    """The claims that devices have made on a flow so far.
 
     Attributes:
         claims: each with its device's name.
@@ -47,7 +47,7 @@ class Assignment:
         self.reasons: dict[ir.Node, dict[str, str]] = {node: {} for node in self.free}
 
     def offer_to(self, candidate: Candidate, barred: Reasons) -> list[ir.Node]:
-        """Let a device claim the free nodes, less those `barred` from it. Gives those that it refuses."""
+        """Offer a device the free nodes that are not `barred` from it, and return those that it refuses."""
         if not self.free:
             return []
         spliced, name = self.spliced, candidate.name
@@ -68,7 +68,7 @@ class Assignment:
         return [node for node in self.free if node in offer or isinstance(withheld.get(node), RefusedWhole)]
 
     def incomplete_splits(self) -> set[ir.Node]:
-        """The split nodes whose results do not come from known parts that are all taken."""
+        """The nodes whose split failed: a part is free or unknown, or a result has become shape-only."""
         flow, free = self.spliced.flow, set(self.free)
         return {
             node
@@ -90,7 +90,7 @@ class Assignment:
                 reasons.update({device: given[device] for device in reasons if device in given})
 
     def add_to_reasons(self, device: str, more: Mapping[ir.Node, str]) -> None:
-        """Say more on why a device left some nodes of the source free."""
+        """Append words to a device's reasons for refusing free nodes. `more` is keyed by source node."""
         for node in self.free:
             if words := more.get(self.spliced.source_of(node)):
                 self.reasons[node][device] += f", and {words}"
@@ -107,6 +107,7 @@ class Assignment:
 
 
 def format_reasons(reasons: Mapping[str, str]) -> str:
+    """Join the devices' reasons into one line: `npu: too wide; gna: ...`."""
     return "; ".join(f"{device}: {reason}" for device, reason in reasons.items())
 
 

@@ -1,4 +1,4 @@
-"""Which nodes of a graph follow from shapes alone, which are known, and which size their own outputs."""
+"""Classifies a graph's nodes by when their output shapes can be worked out."""
 
 from __future__ import annotations
 
@@ -17,16 +17,28 @@ _SMALL_RESULT = 64
 
 
 class Role(enum.Enum):
-    SHAPE = "shape"  # evaluated by the core at bind, never placed
+    """How a node is run.
+
+    Attributes:
+        SHAPE: it computes only on shapes. The core evaluates it at bind, and never places it.
+        KNOWN: its output shapes follow from its input shapes, so it can share a subgraph.
+        UNKNOWN: its output shapes depend on its input data, so it is a stage of its own.
+        CONTROL: it is an If, Loop or Scan, which the core runs.
+    """
+
+    SHAPE = "shape"
     KNOWN = "known"
     UNKNOWN = "unknown"
     CONTROL = "control"
 
 
 class Flow:
-    """Sorted nodes with their roles and edges: a whole graph, a body, or a subgraph to be placed again.
+    """Nodes in topological order with their roles and edges: a graph, a body, or a subgraph to place again.
 
-    `keyed` inputs follow from shapes in an enclosing graph, so their contents count as part of a shape.
+    Attributes:
+        keyed: the inputs that an enclosing graph computes from shapes. Their contents count as part of a
+            shape.
+        bound: the values whose contents are known at bind: `keyed`, and the outputs of shape-only nodes.
     """
 
     def __init__(
@@ -81,7 +93,7 @@ class Flow:
         return [value for value in chosen if value is not None and not is_constant(value)]
 
     def sizes_itself(self, node: ir.Node) -> bool:
-        """Whether only computing the node tells the shapes of its outputs."""
+        """Whether a node's output shapes are known only once it has run, as with NonZero."""
         operator = self.operators.get(op_name(node))
         if operator is None or operator.data_dependent:
             return True
@@ -95,7 +107,7 @@ class Flow:
         return Role.KNOWN
 
     def _shape_nodes(self) -> set[ir.Node]:
-        """Of the nodes that need no tensor's contents: the small ones, and those that decide a shape."""
+        """The nodes to evaluate at bind: they need no tensor's data, and are small or decide a shape."""
         possible, small = set(self.keyed), set(self.keyed)
         chosen: set[ir.Node] = set()
         wanted: set[ir.Value] = set()

@@ -1,4 +1,4 @@
-"""Find out which parts of the nodes that it refused a device takes."""
+"""Searches for a way to split each node that a device refused into simpler operators that it takes."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ Ask = Callable[[Flow], Collection[ir.Node]]
 
 @dataclass(eq=False)
 class Way:
-    """The parts by one recipe.
+    """One way to split a node: the parts that one recipe gives.
 
     Attributes:
         refused: a split of each part that the device does not take, or None until they are offered.
@@ -75,7 +75,7 @@ class Split:
 
 
 class Splitter:
-    """Splits the nodes of one model.
+    """Splits the nodes of one model into parts.
 
     Attributes:
         operators: the model's, and those that only parts use.
@@ -90,7 +90,7 @@ class Splitter:
         self._in_use: weakref.WeakKeyDictionary[Split, str] = weakref.WeakKeyDictionary()
 
     def in_use(self) -> list[tuple[str, Parts]]:
-        """All parts that are placed or on offer, in an order in which they can run, by their node's name."""
+        """The parts that are placed or on offer, each with the name of their node, in running order."""
         splits = [split for reference in self._in_use.keyrefs() if (split := reference())]
         return [(self._in_use[split], way.parts) for split in splits for way in split.all_ways()]
 
@@ -99,7 +99,7 @@ class Splitter:
         return keeps_off(self._pins, part, device)
 
     def search(self, flow: Flow, nodes: Iterable[ir.Node], ask: Ask) -> dict[ir.Node, Split]:
-        """A split of each node, which has ways left only if the device takes one.
+        """Find a `Split` for each node. It has ways left only if the device takes one of them.
 
         One offer holds the parts of all the nodes by all their recipes. The next holds the parts of the
         parts that were refused, so the number of offers is the depth of the recipes.
@@ -133,6 +133,7 @@ class Splitter:
         return Split([Way(parts) for parts in parts_of(node, self.operators, stand_ins, self._names)])
 
     def _side_by_side(self, all_parts: Sequence[Parts], keyed: Iterable[ir.Value]) -> Flow:
+        """One flow that holds the parts of many nodes, so that they can be offered at once."""
         nodes = [node for parts in all_parts for node in parts.nodes]
         given = (value for parts in all_parts for value in parts.inputs)
         inputs = list(dict.fromkeys(value for value in filter(None, given) if not is_constant(value)))

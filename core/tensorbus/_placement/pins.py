@@ -1,4 +1,4 @@
-"""The user's own word on where some nodes run."""
+"""The `pin` option, with which users choose the device of some nodes."""
 
 from __future__ import annotations
 
@@ -17,6 +17,8 @@ from tensorbus.errors import did_you_mean
 
 @dataclass(frozen=True)
 class Pin:
+    """The nodes that must run on one device."""
+
     nodes: tuple[str, ...] = setting("names of nodes, or patterns with *", ())
     ops: tuple[str, ...] = setting("operators, as the placement names them", ())
 
@@ -42,7 +44,7 @@ def keeps_off(pins: Mapping[str, Pin], part: ir.Node, device: str) -> bool:
 
 
 def pinned(graph: ir.Graph, pins: Mapping[str, Pin], devices: Sequence[str]) -> Reasons:
-    """Bar each pinned node from every other device. A name overrides a pattern, and both an operator."""
+    """The devices that each pinned node is barred from. A name overrides a pattern, and both an operator."""
     by_key: dict[str, dict[str, list[ir.Node]]] = {"ops": {}, "nodes": {}}
     for node in graph.all_nodes() if pins else ():
         by_key["ops"].setdefault(op_name(node), []).append(node)

@@ -1,4 +1,4 @@
-"""Place a flow: claims, then stages, and again where the result cannot run or is not worth its copies."""
+"""Places a flow on devices, and again if its stages form a cycle or are too small to pay for their copies."""
 
 from __future__ import annotations
 
@@ -21,7 +21,10 @@ from tensorbus.errors import PlacementError
 
 @dataclass
 class Placement:
-    """`stages` and `reasons` hold the nodes of `spliced.flow`, and `barred` those of its source."""
+    """A flow's stages, with the reasons why earlier devices do not run its nodes.
+
+    `stages` and `reasons` refer to the nodes of `spliced.flow`, and `barred` to those of `spliced.source`.
+    """
 
     spliced: Spliced
     stages: list[Stage]
@@ -31,7 +34,7 @@ class Placement:
     def placed(
         self, barred: Reasons, values: Collection[ir.Value]
     ) -> tuple[Flow, Reasons, Collection[ir.Value]]:
-        """The flow that the stages are made of, with bars and values of its source carried over to it."""
+        """The flow that the stages are made of, with `barred` and `values` translated to its copies."""
         spliced = self.spliced
         if spliced.splits:
             barred = {copy: barred[node] for copy, node in spliced.sources.items() if node in barred}
@@ -39,15 +42,15 @@ class Placement:
         return spliced.flow, barred, values
 
     def to_blame(self, nodes: Sequence[ir.Node]) -> Sequence[ir.Node]:
-        """The nodes to take from a device that refuses these: the parts among them go first."""
+        """The nodes to move off a device that refuses these: the parts among them if any, or else all."""
         return _parts_first(self.spliced, nodes)
 
     def barring(
         self, nodes: Iterable[ir.Node], device: str, reason: str, named: Container[str | None]
     ) -> Reasons:
-        """`barred`, and these nodes from the device. A part stands for its whole node.
+        """A copy of `barred` that also bars these nodes from the device. A part bars its whole node.
 
-        A whole node that the device has `named` may still come to it as parts.
+        A whole node that the device's refusal `named` may still be offered to it as parts.
         """
         spliced, more = self.spliced, []
         for node in nodes:

@@ -43,7 +43,10 @@ class PlacementRecord:
 
 @dataclass(frozen=True)
 class StageRecord:
-    """One call node: a "known" subgraph, an "unknown" node, or a "control" node with its `bodies`."""
+    """One stage of a model: a "known" subgraph, an "unknown" node, or a "control" node with its `bodies`.
+
+    A known subgraph's shapes follow from its input shapes. An unknown node's depend on its input data.
+    """
 
     name: str
     kind: str

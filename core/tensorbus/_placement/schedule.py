@@ -28,7 +28,7 @@ class Stage:
 
 
 class Unschedulable(Exception):
-    """Nodes that must stay in one stage of their device cannot."""
+    """Raised when nodes that must share one stage cannot, as when a path leaves a claim and comes back."""
 
     def __init__(self, device: str, nodes: Sequence[ir.Node], reason: str) -> None:
         self.device = device
@@ -132,6 +132,8 @@ def _require_parts_together(stages: Sequence[Stage], spliced: Spliced) -> None:
 
 
 class _Scheduler:
+    """Kahn's topological sort, with a queue of ready units for each device."""
+
     def __init__(self, units: list[_Unit]) -> None:
         self._known: dict[str | None, list[_Unit]] = {}
         self._alone: list[_Unit] = []
@@ -162,6 +164,7 @@ class _Scheduler:
 
     @staticmethod
     def _demand(unit: _Unit) -> list[_Unit]:
+        """Mark as done, and return, the on-demand units that must run before this one."""
         found, pending = [], [unit]
         while pending:
             for source in pending.pop().before:
@@ -190,6 +193,7 @@ class _Scheduler:
 
 
 def _cycle_behind(unit: _Unit) -> Unschedulable:
+    """The error for the largest claim on the cycle that keeps a unit from running."""
     path: dict[_Unit, int] = {}
     while unit not in path:
         path[unit] = len(path)

@@ -63,6 +63,7 @@ class Spliced:
 
 
 def splice(source: Flow, splits: Mapping[ir.Node, tuple[str, Split]], operators: Operators) -> Spliced:
+    """Copy a flow, with each node of `splits` replaced by its parts."""
     copies = {value: copy_value(value) for value in source.inputs}
     sources: dict[ir.Node, ir.Node] = {}
 

@@ -1,4 +1,4 @@
-"""The process of an isolated device: it holds the real device, and does what the stand-in is asked to."""
+"""The service in an isolated device's process. It holds the real device, and answers `IsolatedDevice`."""
 
 from __future__ import annotations
 
@@ -26,7 +26,11 @@ from tensorbus.errors import DeviceError, TensorbusWarning
 
 
 class DeviceService:
-    """A method that takes a session's number gives that session's memory counts beside its result."""
+    """Carries out the calls of one `IsolatedDevice` on the real device.
+
+    A method that takes a session's number returns that session's memory counts beside its result. Methods
+    that are not defined here are those of the session's `_RemoteModel`.
+    """
 
     def __init__(self, parent: Parent) -> None:
         parent.codec = MirrorReader()
@@ -155,7 +159,7 @@ class _RemoteModel:
 
 
 def _checked(results: Any) -> Sequence[Any]:
-    """Enough to read them. The other process checks the rest."""
+    """Check a launch's results just enough to read them. The parent process checks the rest."""
     if not isinstance(results, list | tuple):
         raise DeviceError(f"a launch must return a list of tensors, not {results!r:.80}")
     if any(type(tensor) is Buffer and tensor.owner is None for tensor in results):
@@ -177,6 +181,8 @@ class _RecordingContext(RequestContext):
 
 
 class _ReportingSession(DeviceSession):
+    """A session that sends its warnings to the parent process."""
+
     parent: Parent
 
     def warn(self, message: str, category: type[Warning] = TensorbusWarning) -> None:
@@ -186,6 +192,8 @@ class _ReportingSession(DeviceSession):
 
 
 class _RemoteOffer(Offer):
+    """An offer that forwards every call to the real one in the parent process."""
+
     def __init__(self, session: _ReportingSession) -> None:
         self.session = session
         self._parent = session.parent
@@ -233,6 +241,8 @@ class _WorkerHost(HostService):
 
 
 class _RemoteRanges(Mapping[str, tuple[float, float]]):
+    """Calibrated ranges that are fetched from the parent process as they are needed."""
+
     def __init__(self, parent: Parent, key: int) -> None:
         self._ask = functools.partial(parent.ask, "ranges", key)
         self._known: dict[str, tuple[float, float]] = {}

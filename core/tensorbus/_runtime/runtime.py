@@ -19,13 +19,15 @@ from tensorbus._schema import parse
 
 
 class BuiltInFrontEnds:
+    """The plugin that provides the readers of the built-in model formats."""
+
     @hookimpl
     def tensorbus_front_ends(self) -> list[FrontEnd]:
         return builtin_front_ends()
 
 
 class Runtime:
-    """Plugins, their devices, and the models compiled on them. Two runtimes share no state.
+    """A set of plugins with their devices, and the models compiled on them. Two runtimes share no state.
 
     Attributes:
         mmap: whether weights are mapped from their files, or else read into memory.
@@ -107,18 +109,18 @@ class Runtime:
 
 
 on_created: list[Callable[[Runtime], None]] = []
-"""Each is told of every new runtime, in any thread. This is how a sandbox reaches the code under test."""
+"""Callbacks that get every new runtime, in any thread. This is how a sandbox reaches the code under test."""
 
 _environments: weakref.WeakSet[Environment] = weakref.WeakSet()
 
 
 def open_environments() -> list[Environment]:
-    """Those of all open runtimes. One outlives its `Runtime` object while it has a model, as after `load`."""
+    """The environments of all open runtimes. One outlives its `Runtime` object while it has a model."""
     return [environment for environment in list(_environments) if not environment.closed]
 
 
 def environment_of(runtime: Runtime) -> Environment:
-    """What lies behind a runtime, for the tools that test with it."""
+    """A runtime's private `Environment`, for the testing tools."""
     return runtime._environment
 
 

@@ -34,9 +34,10 @@ def inject_fault(
 
 
 def arm_runtime(armed: ArmedFault, environment: Environment) -> None:
-    """Raises `ConfigError` if the runtime lacks the fault's device."""
+    """Arm a fault for all of a runtime's models. Raises `ConfigError` if the runtime lacks the device."""
     arm(armed, environment.shared(environment.registry.device(armed.fault.device)), environment.registry)
 
 
 def unarmed(device: str, at: Site, effect: Effect, details: dict[str, Any]) -> ArmedFault:
+    """Check a fault's arguments, and return it before it is armed on any device."""
     return ArmedFault(parse(Fault, {"device": device, "at": at, "effect": effect, **details}))

@@ -72,7 +72,7 @@ class _RecordingMemory(SimulatedMemory):
 
 
 class MockDevice(Device):
-    """An accelerator for tests. Its methods can be spied on or patched, also after a model is loaded.
+    """A fake accelerator for tests, which records its calls. Its methods can be spied on or patched.
 
     Args:
         name: what it is listed as, such as `npu` or `npu:1`.
@@ -132,7 +132,7 @@ class MockDevice(Device):
         return f"MockDevice({self._label!r})"
 
     def __getstate__(self) -> dict[str, Any]:
-        """An isolated mock is a copy. Faults strike on this side."""
+        """Leave faults out of the copy for an isolated process, since they strike in this one."""
         return {**vars(self), "_faults": [], "_shared": None}
 
     @property

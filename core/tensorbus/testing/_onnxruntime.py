@@ -15,7 +15,7 @@ from tensorbus._launcher import is_real
 
 
 def stand_in_provided(config: str | None = None) -> contextlib.AbstractContextManager[None]:
-    """It keeps what `tensorbus exec` has set, if pytest runs under that."""
+    """A context in which `import onnxruntime` gives the stand-in, with any settings of `tensorbus exec`."""
     handover = Handover.inherited()
     if config:
         from tensorbus._applications.settings import ApplicationSettings
@@ -27,7 +27,10 @@ def stand_in_provided(config: str | None = None) -> contextlib.AbstractContextMa
 
 @contextlib.contextmanager
 def devices_chosen_by_test() -> Iterator[Callable[..., None]]:
-    """Fails a test whose application has kept the real module, since that test would prove nothing."""
+    """Yield the function with which a test chooses the devices of its `onnxruntime` sessions.
+
+    The test fails if its application kept the real module, since it would then prove nothing.
+    """
     from tensorbus._applications.hosted_model import on_session
     from tensorbus._applications.settings import ApplicationSettings
 

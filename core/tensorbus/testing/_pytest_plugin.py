@@ -34,7 +34,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
-    """A conftest may import the application, which imports `onnxruntime`."""
+    """Install the stand-in for `onnxruntime` before any conftest can import the application."""
     given = early_config.known_args_namespace
     if given.tensorbus_onnxruntime or given.tensorbus_onnxruntime_config:
         from tensorbus.errors import ConfigError

@@ -15,7 +15,7 @@ from tensorbus.testing._mock import MockDevice
 
 
 class Sandbox:
-    """Inside `with Sandbox()`, each new runtime has these mocks and faults: `tensorbus.load`'s too.
+    """A context manager that adds its mocks and faults to every new runtime, `tensorbus.load`'s included.
 
     On the way out it closes the runtimes that used a mock, and raises `AssertionError` if memory leaked.
     """

@@ -1,4 +1,4 @@
-"""Taking a device that was registered in this process to another."""
+"""Pickles a device that was registered in this process, to send it to a worker."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ class DeviceCopy(NamedTuple):
 
     @classmethod
     def of(cls, device: Device | None, loaders: Sequence[object]) -> DeviceCopy:
-        """A device that holds what no pickle can, such as a pointer, is made again from its arguments."""
+        """Pickle a device's state. If that fails, as with a pointer, pickle its constructor's arguments."""
         try:
             return cls(_dumps(_StatePickler, (device, loaders)))
         except Exception as error:
@@ -45,7 +45,7 @@ class DeviceCopy(NamedTuple):
 
 
 def pickled(content: object, what: str) -> bytes:
-    """Functions and classes that the other process could not import go by value."""
+    """Pickle something for another process, with the code of what that process could not import."""
     try:
         return _dumps(_StatePickler, content)
     except Exception as error:
@@ -53,6 +53,8 @@ def pickled(content: object, what: str) -> bytes:
 
 
 class _StatePickler(cloudpickle.Pickler):  # type: ignore[misc]
+    """Pickles an object's state, with new locks in place of its own."""
+
     def __init__(self, stream: io.BytesIO, device: Device | None) -> None:
         super().__init__(stream)
         self.device = device
@@ -64,7 +66,10 @@ class _StatePickler(cloudpickle.Pickler):  # type: ignore[misc]
 
 
 class _RecipePickler(_StatePickler):
-    """Libraries are loaded anew only here, since a copied device might hold their handles as numbers."""
+    """Pickles a device as its constructor's arguments, and a C library as its name.
+
+    Only this pickler reloads libraries, since a device's copied state might hold their handles as numbers.
+    """
 
     def reducer_override(self, item: Any) -> Any:
         if item is self.device and item is not None:
@@ -82,7 +87,7 @@ class _RecipePickler(_StatePickler):
 
 
 def _dumps(pickler: type[_StatePickler], content: object, device: Device | None = None) -> bytes:
-    """Code goes by value from a module that is being imported, or its import there would load models too."""
+    """Pickle content. Modules that are being imported go by value, or the worker would run them again."""
     stream = io.BytesIO()
     with _by_value_lock, contextlib.ExitStack() as stack:
         for module in modules_being_imported():

@@ -1,4 +1,4 @@
-"""What the core sees of a device that runs in another process: a device that takes and gives host arrays.
+"""The proxy for a device that runs in another process. To the core, it takes and returns host arrays.
 
 The other process has the real device, with a session, memory and host services of its own. A launch is one
 call, which carries the inputs there and the outputs back. So state stays here, and outlasts a crash.
@@ -138,6 +138,7 @@ class IsolatedDevice(Device):
         return result
 
     def give_back(self, session: Any, method: str, *arguments: object) -> None:
+        """Release something in the other process. A loss meanwhile is recorded, not raised."""
         if not session.lost:
             try:
                 self.call(session, method, *arguments, seconds=_RELEASE_SECONDS)
@@ -165,7 +166,7 @@ class IsolatedDevice(Device):
                 raise DeviceLostError(f"its process {death} while it started") from None
 
     def _is_overdue(self) -> bool:
-        """A compile may only be slow, so it gets some time after the timeout, and more each time."""
+        """Whether to kill the process after a timeout. The grace doubles each time, for slow compiles."""
         deadline = this_thread.deadline
         if deadline is None or deadline.abandoned_at is None:
             return False
@@ -175,9 +176,11 @@ class IsolatedDevice(Device):
 
 
 class _IsolatedSession(DeviceSession):
-    """Attributes:
-    number: by which the other process knows it.
-    counts: of the device's memory there, as of the latest call.
+    """A session on an isolated device.
+
+    Attributes:
+        number: its id in the other process.
+        counts: the use of the device's memory there, as of the latest call.
     """
 
     number = -1
@@ -187,13 +190,14 @@ class _IsolatedSession(DeviceSession):
         return None if self.lost or not self.is_open else self.counts
 
     def _new_task(self, subgraph: Subgraph) -> Task:
-        """Plugins that load tasks are asked there. Here they would run the device's code in this process."""
+        """Skip `tensorbus_load_task`. The other process calls it, so that no device code runs in this one."""
         return self.device.compile(subgraph, self)
 
 
 def new_session(
     shared: SharedDevice, options: Any, context: ModelContext, host: Host, garbage: Garbage
 ) -> DeviceSession:
+    """Create the right kind of session for a device, isolated or not."""
     kind = _IsolatedSession if isinstance(shared.device, IsolatedDevice) else DeviceSession
     return kind(shared, options, context, host, garbage)
 
@@ -216,7 +220,7 @@ class _Listener:
         return host.device()[1]
 
     def calibrate(self, calibration: Calibration) -> int:
-        """Ranges are measured here, where the parts that are on offer are known."""
+        """Measure ranges in this process, which knows the parts on offer, and return a key for `ranges`."""
         assert self._session is not None
         self._session.data[key := len(self._session.data)] = self._session.host.ranges(calibration)
         return key
@@ -231,7 +235,7 @@ class _Listener:
         self._warnings.append((message, category, is_the_devices))
 
     def issue_warnings(self) -> None:
-        """After the call, since a warning may be raised as an error."""
+        """Issue the warnings that the call sent. They wait until it ends, since one may be raised."""
         for message, category, is_the_devices in self._warnings:
             if is_the_devices and self._session is not None:
                 self._session.warn(message, category)

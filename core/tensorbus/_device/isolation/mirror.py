@@ -1,4 +1,4 @@
-"""Copies of graphs in another process, such that a node here and its copy there stand for each other.
+"""Mirrors graphs into another process, so that messages can refer to their nodes and values.
 
 An object gets a number when it is first sent, and travels as that number from then on. The other process
 keeps its copy until it hears that the original is gone.
@@ -29,10 +29,10 @@ class _Original(weakref.ref[Any]):
 
 
 class MirrorWriter(Codec):
-    """The side that has the originals. To keep a node's neighbours, send its graph before it.
+    """The codec of the process that has the originals. To keep a node's neighbours, send its graph first.
 
     Attributes:
-        owner: for whom the next message is sent.
+        owner: the session for which the next message is sent.
     """
 
     def __init__(self) -> None:
@@ -86,7 +86,7 @@ class MirrorWriter(Codec):
 
 
 class MirrorReader(Codec):
-    """The side that has the copies."""
+    """The codec of the process that has the copies."""
 
     def __init__(self) -> None:
         self._copies: dict[int, object] = {}

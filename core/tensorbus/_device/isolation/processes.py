@@ -35,7 +35,7 @@ class Process(Protocol):
 
 
 def spawn(connection: socket.socket, lifeline: int, log: IO[bytes] | None) -> Process:
-    """A new interpreter with this one's environment, folder and path. It prints to `log`, or as this one."""
+    """Start a worker in a new interpreter, with this one's environment. It prints to `log` if given."""
     descriptor = connection.fileno()
     command = _command(main.__module__, "main", descriptor)
     if sys.platform == "win32":
@@ -81,7 +81,7 @@ def serve(service: str) -> None:
 
 
 class _ForkServer:
-    """Has one worker at a time, and tells first its id and then its exit status."""
+    """A warm process that forks one worker at a time, and reports first its id and then its exit status."""
 
     def __init__(self, service: str, log: IO[bytes]) -> None:
         self._surroundings = (service, _surroundings())
@@ -94,7 +94,7 @@ class _ForkServer:
         return self._surroundings == (service, _surroundings()) and self.process.poll() is None
 
     def receive(self, timeout: float | None) -> int | None:
-        """None if the server has died."""
+        """The next number that the server reports, or None if it has died."""
         poll = select.poll()
         poll.register(self.control, select.POLLIN)
         if not poll.poll(None if timeout is None else timeout * 1000):
@@ -110,6 +110,8 @@ class _ForkServer:
 
 
 class _Fork:
+    """A `Process` that a `_ForkServer` forked."""
+
     def __init__(self, server: _ForkServer, descriptors: list[int]) -> None:
         self.returncode: int | None = None
         self._server = server
@@ -154,6 +156,6 @@ def _command(module: str, function: str, argument: str | int) -> list[str]:
 
 
 def _surroundings() -> object:
-    """What a process keeps from its start. pytest's note of the running test is no reason to start anew."""
+    """What a new process inherits, to tell if a server is out of date. pytest's current test is left out."""
     environment = {name: value for name, value in os.environ.items() if name != "PYTEST_CURRENT_TEST"}
     return os.getpid(), os.getcwd(), list(sys.path), environment

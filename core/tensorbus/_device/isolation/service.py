@@ -27,7 +27,7 @@ _is_worker = threading.Event()
 
 
 class Parent:
-    """The process that started this one. A service is made with it, and may use it while it answers a call.
+    """The worker's connection to its parent process. A service may use it while it answers a call.
 
     Attributes:
         codec: what the service's messages are written and read with.
@@ -41,7 +41,7 @@ class Parent:
         self._untold: list[tuple[Any, ...]] = []
 
     def ask(self, name: str, *arguments: object) -> Any:
-        """The result of a method of whatever the parent gave as the `listener` of its call."""
+        """Call a method of the `listener` that the parent passed to `Worker.call`, and return its result."""
         with self._turn:
             if not self._is_listening:
                 raise PluginError(f"an isolated device can use {name!r} only while the core is calling it")
@@ -52,13 +52,14 @@ class Parent:
         return content
 
     def tell(self, name: str, *arguments: object) -> None:
-        """Like `ask`, with no answer. Between two calls it waits for the next."""
+        """Like `ask`, without a result. Between two calls, the message is held until the next."""
         with self._turn:
             self._untold.append(("tell", name, arguments))
             while self._is_listening and self._untold:
                 self._send(*self._untold.pop(0))
 
     def serve(self) -> None:
+        """Answer the parent's calls until it hangs up. The first call names the service to create."""
         service = None
         while True:
             message = self._channel.receive()
@@ -91,7 +92,7 @@ class Parent:
 
 
 class _ParentsModules:
-    """The last resort of an import: the file that the parent has the module from."""
+    """An import finder of last resort, which loads a module from the file that the parent loaded it from."""
 
     def __init__(self, places: ModulePlaces) -> None:
         self._places = places
@@ -108,7 +109,7 @@ class _ParentsModules:
 
 
 def modules_being_imported() -> list[ModuleType]:
-    """Those whose top-level code is running, on any thread, but for the main program."""
+    """The modules whose top-level code is running now, on any thread, except the main program."""
     frames = [frame for top in sys._current_frames().values() for frame, _ in traceback.walk_stack(top)]
     running = [frame.f_globals for frame in frames if frame.f_code.co_name == "<module>"]
     modules = [sys.modules.get(fields.get("__name__", "")) for fields in running]
@@ -116,7 +117,7 @@ def modules_being_imported() -> list[ModuleType]:
 
 
 def refuse_endless_workers() -> None:
-    """A module that starts a worker while a worker imports it would do so again in that one."""
+    """Raise if a worker would start a worker while it imports a module, which would repeat without end."""
     if _is_worker.is_set() and (modules := modules_being_imported()):
         raise PluginError(
             f"the process of an isolated device imports {modules[0].__name__}, whose top-level code isolates "
@@ -143,7 +144,7 @@ def main(descriptor: int) -> None:
 
 
 def _end_with_parent() -> None:
-    """An orphan in an endless loop would run for ever."""
+    """Have this process killed when its parent dies, even if a device is in an endless loop."""
     lifeline = os.dup(0)
     with open(os.devnull, "rb") as nothing:
         os.dup2(nothing.fileno(), 0)

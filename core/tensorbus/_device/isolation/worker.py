@@ -1,4 +1,4 @@
-"""The parent's side: a process with a service in it, whose methods can be called."""
+"""Starts a worker process with a service object in it, and calls that object's methods."""
 
 from __future__ import annotations
 
@@ -85,10 +85,11 @@ class Worker:
         seconds: float | None = None,
         give_up: Callable[[], bool] = bool,
     ) -> Any:
-        """What a method of the service returns or raises, or else `WorkerDied`.
+        """Call a method of the service, and return its result or raise its error, or else `WorkerDied`.
 
-        The service may ask and tell things of `listener`. It is killed after so many silent `seconds`, once
-        `give_up` says so, or if this call is interrupted, since its answer would go to the next one.
+        The service may call methods of `listener` meanwhile. The process is killed after `seconds` of
+        silence, once `give_up` returns true, or if this call is interrupted, since its answer would go to the
+        next call.
         """
         if self.is_busy and not self._was_stopped:
             raise InvalidParameterError("this process is in a call to its worker already")

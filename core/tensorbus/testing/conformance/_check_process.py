@@ -29,6 +29,8 @@ class Died(Exception):
 
 
 class CheckProcess:
+    """Runs jobs on the device in a worker process, and reports a crash or a hang as an outcome."""
+
     def __init__(self, setup: DeviceSetup, timeout: float) -> None:
         self._setup = pickled(setup, "the device")
         self._timeout = timeout
@@ -36,7 +38,7 @@ class CheckProcess:
         self._resources = contextlib.ExitStack()
 
     def start(self) -> tuple[str, Tolerance]:
-        """The device's name and tolerance. Raises `Died`, or the error of a bad name or option."""
+        """Start the process, and return the device's name and tolerance. Raises `Died` or a config error."""
         self.stop()
         self._log = self._resources.enter_context(tempfile.TemporaryFile("a+b"))  # noqa: SIM115
         try:
@@ -53,7 +55,7 @@ class CheckProcess:
         return self.run_until_fault(job, [case])[0]
 
     def run_until_fault(self, job: Job, cases: Sequence[Case]) -> list[Outcome]:
-        """The outcomes up to the first fault. On a busy machine, asking case by case is far slower."""
+        """Run a job on each case up to the first fault, in one call: a call for each case is far slower."""
         outcomes: list[Outcome] = []
         try:
             if self._worker is None:
@@ -83,7 +85,7 @@ class CheckProcess:
 
 
 def _whereabouts(log: str) -> str:
-    """The innermost frame in a dump of `faulthandler` that is not Python's own, or else the last words."""
+    """Where the process died: its innermost frame outside the standard library, or its last printed line."""
     _, found, current = log.partition("Current thread")
     library = sysconfig.get_path("stdlib")
     for file, line, function in _FRAME.findall(current if found else log):

@@ -21,12 +21,14 @@ Job = Callable[[DeviceUnderTest, Outcome, Case], None]
 
 
 class CheckService:
+    """The worker's service that runs each job on the device under test."""
+
     def __init__(self, parent: Parent) -> None:
         self._parent = parent
 
     @staticmethod
     def warm_up() -> None:
-        """Do once what every process would, short of loading a plugin."""
+        """Load what every worker needs, except plugins, once in the fork server."""
         builtin_operators()
         onnx.defs.get_schema("Relu")
 

@@ -1,4 +1,4 @@
-"""Holding outputs to a tolerance."""
+"""Compares a device's outputs with the exact ones, within its tolerance."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ def peak(array: Array) -> float:
 
 
 def slack(exact: Array, tolerance: Tolerance) -> Array:
-    """How far each element may be off. A 16-bit float is never held to more digits than it has."""
+    """The error that the tolerance allows in each element. A 16-bit float gets at least four steps."""
     if not is_float(exact):
         return np.zeros(exact.shape)
     relative = tolerance.relative
@@ -38,12 +38,12 @@ def slack(exact: Array, tolerance: Tolerance) -> Array:
 
 
 def room(exact: Array, disturbed: Any, tolerance: Tolerance) -> Array:
-    """How far each element may be off, given what the errors of earlier nodes made of it."""
+    """The error allowed in each element: its slack, plus twice what errors in earlier nodes moved it by."""
     return np.asarray(slack(exact, tolerance) + _SPREAD_FACTOR * _moved(disturbed, exact))
 
 
 class ExpectedOutputs:
-    """The expected outputs of one request, and the room that each element has."""
+    """The expected outputs of one request, and the error that is allowed in each element."""
 
     def __init__(self, names: Sequence[str], expected: Sequence[Any], tolerance: Tolerance) -> None:
         self._names = names
@@ -60,7 +60,7 @@ class ExpectedOutputs:
             )
 
     def mismatch(self, outputs: Sequence[Any]) -> str:
-        """What is wrong with the first output that is, or "" if none is."""
+        """A description of the first wrong output, or "" if all are right."""
         found = self._leaves(outputs)
         if found.keys() != self._expected.keys():
             return f"the outputs are {list(found)}, not {list(self._expected)}"
@@ -76,7 +76,7 @@ class ExpectedOutputs:
         return ""
 
     def met_by_zeros(self) -> bool | None:
-        """Whether zeros would do for all the floats. None if zero is all that they are."""
+        """Whether all-zero float outputs would pass. None if the expected floats are all zero themselves."""
         met = [
             bool((np.abs(_wide(exact)) <= self._room[name])[np.isfinite(exact)].all())
             for name, exact in self._expected.items()
@@ -123,7 +123,7 @@ def _moved(disturbed: Any, exact: Array) -> Array | float:
 
 
 def _distance(got: Any, exact: Array) -> Array:
-    """Zero between two NaNs or equal infinities, and infinite between one of those and anything else."""
+    """The absolute difference. It is 0 between NaNs or equal infinities, and infinite if only one is such."""
     with np.errstate(all="ignore"):
         apart = np.abs(_wide(got) - _wide(exact))
         if not is_float(exact):

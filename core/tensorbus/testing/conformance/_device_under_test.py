@@ -32,7 +32,7 @@ _NO_NODES = '<ir_version: 10, opset_import: ["": 21]> empty (float[1, 8] x) => (
 
 @dataclass(frozen=True)
 class DeviceSetup:
-    """What is to be tested. `host_options` are for `cpu`, where it serves another device."""
+    """The device to test and its options. `host_options` are for `cpu`, where it serves that device."""
 
     source: DeviceSource
     options: Mapping[str, Any]
@@ -68,7 +68,7 @@ class DeviceUnderTest:
         self.load(Case("empty", onnx.parser.parse_model(_NO_NODES), feeds), feeds).close()
 
     def load(self, case: Case, feeds: Sequence[Feed]) -> Model:
-        """A model for these requests, which must be one of `batches`."""
+        """Compile a case for these requests, which must be one of its `batches`."""
         host = {normal_key(key): value for key, value in self.setup.host_options.items()}
         if self.device.name.lower() != "cpu":  # or else the option would reach the device itself
             host.setdefault("jit", self.setup.host_jit)
@@ -77,7 +77,7 @@ class DeviceUnderTest:
         return self.runtime.compile(case.model, [self.label, ReferenceDevice.name], options, parts=False)
 
     def batches(self, case: Case) -> list[list[Feed]]:
-        """The requests that one model can serve: all, or those of one shape if it is calibrated on them."""
+        """Group a case's requests by the model that can serve them: by shape if the device calibrates."""
         batches: dict[object, list[Feed]] = {}
         for feed in case.feeds:
             shapes = tuple(getattr(item, "shape", None) for item in feed.values())

@@ -50,7 +50,7 @@ FAILURES_FOLDER = "conformance-failures"
 
 @dataclass(frozen=True)
 class Depth:
-    """How many cases there are of each kind.
+    """The number of cases of each kind that one depth of the kit runs.
 
     Every chain is tried with its first seeds. One that the device takes gets `chains` divided by the number
     of those, so a device of few operators has them tested the harder.
@@ -153,10 +153,12 @@ def _known_operators(names: Collection[str]) -> list[str]:
 
 
 class _Enough(Exception):
-    """More failures would only take time."""
+    """Ends the run early, once there are so many failures that more would only take time."""
 
 
 class _Kit:
+    """One run of the kit. It learns which operators the device takes, and builds later cases from them."""
+
     def __init__(self, process: CheckProcess, report: ConformanceReport, folder: Path | None) -> None:
         self._process, self._report, self._folder = process, report, folder
         self._depth = DEPTHS[report.depth]
@@ -199,7 +201,7 @@ class _Kit:
         self._try_chains(check, taken, range(first, first + seeds))
 
     def _try_chains(self, check: str, chains: list[Chain], seeds: range) -> list[Chain]:
-        """Gives the chains of which the device took two operators, or is known to take all."""
+        """Run chains, and return those of which the device took two operators or is known to take all."""
         made = [
             (chain, self._fitted(case))
             for chain in chains
@@ -216,7 +218,7 @@ class _Kit:
         self._try(check, [self._fitted(case) for case in cases if case])
 
     def _real_sizes(self, check: str) -> None:
-        """These cases are not shrunk, since their size is the point, and later checks do not sample them."""
+        """Run the large cases. They are never shrunk, since their size is the point, nor used as samples."""
         alone = {name for name in self._report.operators if "+" not in name}
         taken = self._taken | ({"attention"} if self._taken >= {"MatMul", "Softmax"} else set())
         # First the groups that hold an operator which the device takes in no other way.
@@ -238,6 +240,7 @@ class _Kit:
                 self._add(Failure(check, outcome.fault, message, case.name, str(case), self._save(case)))
 
     def _check_samples(self, check: str) -> None:
+        """Run a check's jobs on a few of the cases that have passed."""
         samples = list(self._varied_samples())
         once = {"memory": _MEMORY_JOBS, "life cycle": (_life_cycle.check_closing,)}.get(check, ())
         for jobs, cases in ((once, samples[:1]), (_SAMPLE_JOBS[check], samples)):
@@ -289,7 +292,7 @@ class _Kit:
         return within_limit(case, self._report.tolerance.limit)
 
     def _try(self, check: str, cases: list[Case]) -> dict[str, set[str]]:
-        """Gives the operators that ran on the device, by the name of the case."""
+        """Run cases in batches, and return the operators that ran on the device, by the name of the case."""
         ran = {}
         waiting = iter(cases)
         batch: list[Case] = []
@@ -342,7 +345,7 @@ class _Kit:
             yield case
 
     def _fail(self, check: str, job: Job, case: Case, outcome: Outcome) -> dict[str, set[str]]:
-        """Shrink and report a failure that is new. Gives the claims that are to blame."""
+        """Shrink and report a failure, unless it is known. Returns the claims that are to blame."""
         fault, last = outcome.fault, outcome
 
         def still_fails(candidate: Case) -> bool:

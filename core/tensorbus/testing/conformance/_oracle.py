@@ -34,7 +34,7 @@ _Visit = Callable[[ir.Node, Operator, Sequence[Any]], Sequence[Any]]
 
 
 class ReferenceDevice(Device):
-    """Takes every node. `visit` sees each node's inputs before it runs, and may give others."""
+    """A device that runs every node on the core's kernels. `visit` may see and replace each node's inputs."""
 
     name = "conformance-reference"
     concurrency = None
@@ -64,7 +64,7 @@ class _Visited(Operation):
 
 @dataclass
 class Exact:
-    """The outputs for one request, and what was met on the way."""
+    """The exact outputs of one request, and facts about all the tensors computed on the way."""
 
     outputs: list[Any]
     largest: float = 0.0
@@ -78,7 +78,7 @@ class Exact:
 
 
 class Oracle:
-    """One model on the core's kernels. It is for one thread, and raises as any model does."""
+    """Runs one model on the core's kernels, exactly or with injected errors. It is not thread-safe."""
 
     def __init__(self, model: onnx.ModelProto) -> None:
         runtime, self._device = _runtime()
@@ -97,7 +97,7 @@ class Oracle:
         return found
 
     def disturbed(self, feed: Feed, tolerance: Tolerance) -> Iterator[list[Any]]:
-        """The outputs, time and again, with errors that the tolerance allows.
+        """Yield the outputs of many runs, each with errors that the tolerance allows.
 
         First every float that a node reads is off by a part of the tolerance. Then those that a step
         function reads are at the edge of their room, and last those with a pole in their room are on it.
@@ -127,7 +127,7 @@ class Oracle:
 
 
 class _Edges:
-    """The computed floats that steps and poles read, each with the room that it would have as an output.
+    """Moves the inputs of step functions, such as Floor, and of poles, such as Div, to their worst case.
 
     Noise alone finds a step or a pole only by luck, and never makes two numbers equal.
     """
@@ -137,7 +137,7 @@ class _Edges:
         self.found: dict[ir.Value, tuple[Array, Array]] = {}
 
     def measure(self, node: ir.Node, operator: Operator, inputs: Sequence[Any]) -> Sequence[Any]:
-        """The first call for a node must give the exact inputs."""
+        """Record how far a node's inputs may be off. The first call for a node must give the exact inputs."""
         for _, value, item in (*_stepped(node, inputs), *_with_pole(node, inputs)):
             exact, before = self.found.get(value, (item, np.zeros(())))
             # A zero that no error moves, as behind a Relu, is exact.

@@ -1,4 +1,4 @@
-"""What comes of one job in the device's process."""
+"""The kinds of fault that the kit reports, and the outcome of one job."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ WRONG_RESULT = "wrong result"
 
 
 class Violation(BaseException):
-    """Ends a job. It is no `Exception`, so that the handlers of the core and the device let it by."""
+    """A fault that ends a job. It is a `BaseException`, so that neither core nor device catches it."""
 
     def __init__(self, kind: str, message: str) -> None:
         super().__init__(message)
@@ -37,7 +37,7 @@ class Violation(BaseException):
 
 @dataclass
 class Outcome:
-    """A job passed if it has no `fault`.
+    """The result of one job on one case. The job passed if there is no `fault`.
 
     Attributes:
         ran: what was launched on the device, as operators or as patterns such as `Conv+Relu`, with the

@@ -1,4 +1,4 @@
-"""What the kit found."""
+"""The conformance kit's report."""
 
 from __future__ import annotations
 
@@ -25,7 +25,10 @@ CHECKS = (
 
 @dataclass(frozen=True)
 class Failure:
-    """A `fault`, such as "leak", that a `check` met in a `case`. `graph` is what `file` holds, in short."""
+    """A `fault`, such as "leak", that a `check` found in a `case`, which is saved as `file`.
+
+    `graph` is a one-line summary of that case.
+    """
 
     check: str
     fault: str
@@ -42,7 +45,10 @@ class Failure:
 
 @dataclass
 class Tally:
-    """Cases that ran on the device. An `undecided` one lay outside its promise, or zeros would do."""
+    """Counts of the cases that ran on the device.
+
+    A case is `undecided` if its inputs lay outside the device's tolerance, or if all zeros would have passed.
+    """
 
     passed: int = 0
     failed: int = 0

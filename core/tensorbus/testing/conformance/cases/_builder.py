@@ -29,11 +29,13 @@ Item = TypeVar("Item")
 
 
 class Unfit(Exception):
-    """This node cannot go here. The generator tries something else."""
+    """Raised when a node cannot be added here, so that the generator tries something else."""
 
 
 @dataclass(frozen=True)
 class Tensor:
+    """A value of the graph being built. `element` is its ONNX data type."""
+
     name: str
     element: int
     shape: Dims
@@ -43,7 +45,7 @@ class Tensor:
         return len(self.shape)
 
     def size(self, axis: int) -> int:
-        """The length of an axis that has to be there, fixed and not empty."""
+        """The length of an axis. Raises `Unfit` if the axis is missing, dynamic or empty."""
         size = self.shape[axis] if -self.rank <= axis < self.rank else 0
         if isinstance(size, str) or not size:
             raise Unfit
@@ -74,6 +76,8 @@ class Style:
 
 
 class GraphBuilder:
+    """Collects the nodes, inputs and constants of one random graph, and makes a `Case` of them."""
+
     def __init__(
         self,
         rng: np.random.Generator,
@@ -123,7 +127,7 @@ class GraphBuilder:
         return tensor
 
     def keep_positive(self, x: Tensor) -> bool:
-        """Feed an input positive values only. False for any other tensor."""
+        """Have an input fed only positive values. Returns False if the tensor is not an input."""
         self._positive.add(x.name)
         return x in self._inputs
 
@@ -178,7 +182,7 @@ class GraphBuilder:
         return results
 
     def finish(self, name: str, exposed: float) -> Case:
-        """The outputs are all that nothing reads, and each other result with a chance of `exposed`."""
+        """Make the case. Its outputs are all unread results, and any other with a chance of `exposed`."""
         read = {name for node in self.nodes for name in node.input}
         results = [tensor for tensor in self.tensors if tensor not in self._inputs]
         outputs = [tensor for tensor in results if tensor.name not in read or self.chance(exposed)]

@@ -22,7 +22,7 @@ _NODES_SHOWN = 6
 
 @dataclass(frozen=True)
 class Case:
-    """`feeds` go to one compiled model, in order. `expected` holds the first one's outputs, if known."""
+    """A model with `feeds` to run on it in order. `expected` holds the first feed's outputs, if known."""
 
     name: str
     model: onnx.ModelProto
@@ -81,7 +81,7 @@ class Case:
         return Case(self.name, onnx.shape_inference.infer_shapes(model), feeds)
 
     def with_constant_weights(self) -> Case | None:
-        """Every input but the first as a constant, as in a real model, or None if there is none to lift."""
+        """The case with all inputs but the first as constants, as in a real model, or None if it has none."""
         if len(self.feeds[0]) < 2 or not self.is_plain:
             return None
         first, *others = self.feeds[0].items()

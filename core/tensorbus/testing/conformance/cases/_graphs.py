@@ -74,7 +74,7 @@ PATTERNS: tuple[Chain, ...] = (
 
 @functools.lru_cache(maxsize=2048)
 def chain_graph(chain: Chain, seed: int) -> Case | None:
-    """One recipe after another, or None if they do not fit.
+    """A graph that applies a chain of recipes in order, or None if they do not fit.
 
     Even seeds give what real models hold, which even a narrow device takes. Odd seeds give the corners.
     """

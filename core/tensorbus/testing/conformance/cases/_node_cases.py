@@ -24,7 +24,7 @@ _FORMAT = 1
 
 
 def node_cases(per_operator: int | None, *, expanded: bool) -> list[Case]:
-    """Up to so many cases of each operator, evenly spread. `expanded` adds those of ONNX's functions."""
+    """Up to `per_operator` cases of each operator. `expanded` adds those with ONNX's functions inlined."""
     groups: dict[frozenset[str], list[Case]] = defaultdict(list)
     for case in all_node_cases():
         if expanded or "_expanded" not in case.name:
@@ -82,7 +82,7 @@ def _plain(item: Any) -> Any:
 
 
 def _write(cases: list[Case], path: Path) -> None:
-    """Each entry is a JSON line of kinds and lengths, and then ONNX's messages."""
+    """Write the cache as a zip. Each entry is a JSON line of kinds and lengths, and then ONNX's messages."""
     path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=path.parent) as scratch:
         with zipfile.ZipFile(Path(scratch, path.name), "w") as archive:

@@ -1,4 +1,4 @@
-"""How to put each operator on a float32 tensor, with random attributes and operands."""
+"""Recipes that apply each operator to a float32 tensor, with random attributes and operands."""
 
 from __future__ import annotations
 

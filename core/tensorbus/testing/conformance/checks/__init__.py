@@ -1,1 +1,1 @@
-"""What the kit holds a device to, and how it explains a failure."""
+"""The kit's checks, and the shrinking and diagnosis of a failure."""

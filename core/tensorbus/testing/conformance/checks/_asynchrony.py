@@ -30,7 +30,7 @@ def check_early_return(tested: DeviceUnderTest, outcome: Outcome, case: Case) ->
 
 
 def check_back_to_back(tested: DeviceUnderTest, outcome: Outcome, case: Case) -> None:
-    """A launch between two others on other values, none of them waited for, is right and done in its turn."""
+    """A launch that is queued between two others gives the right result, and ends in its turn."""
     _run(tested, case, _between_others, "between two other launches")
 
 
@@ -46,7 +46,7 @@ def _run(tested: DeviceUnderTest, case: Case, how: Callable[..., Sequence[Any]],
 
 
 class _HeldBack(LaunchProxy):
-    """Keeps the waits that a device defers, instead of passing them on."""
+    """A launch that collects the waits which a device defers, instead of passing them to the core."""
 
     def __init__(self, launch: Launch) -> None:
         super().__init__(launch)
@@ -57,6 +57,7 @@ class _HeldBack(LaunchProxy):
 
 
 def _then_spoiled(subgraph: Subgraph, plan: Plan, inputs: Sequence[Any], launch: Launch) -> Sequence[Any]:
+    """Launch on copies of the inputs, and overwrite those with junk once the waits have returned."""
     if not any(isinstance(tensor, Buffer) for tensor in inputs):
         return plan.launch(inputs, launch)
     copies, held = [launch.write(launch.read(tensor)) for tensor in inputs], _HeldBack(launch)
@@ -70,6 +71,7 @@ def _then_spoiled(subgraph: Subgraph, plan: Plan, inputs: Sequence[Any], launch:
 
 
 def _between_others(subgraph: Subgraph, plan: Plan, inputs: Sequence[Any], launch: Launch) -> Sequence[Any]:
+    """Launch between two launches on other values, without waiting for any of them first."""
     if not subgraph.known:  # other values might not fit its shapes
         return plan.launch(inputs, launch)
     others = [_shuffled(tensor, launch) for tensor in inputs]

@@ -21,6 +21,7 @@ from tensorbus.testing.conformance.checks._results import ResultCheck, auditing,
 
 
 def with_other_weights(case: Case) -> Case:
+    """The same case with its float weights halved."""
     halved = {
         name: a * a.dtype.type(0.5) if is_float(a) and a.ndim else a for name, a in case.constants.items()
     }

@@ -18,7 +18,7 @@ _MOST_JUNK = 1 << 20
 
 
 class MemoryAudit:
-    """Counts what is allocated, and fills it with junk.
+    """Hooks a memory's `allocate` and `free` to track its handles, and fills new allocations with junk.
 
     Attributes:
         violations: what it saw go wrong.
@@ -36,7 +36,7 @@ class MemoryAudit:
         return len(self._live)
 
     def forget_all(self) -> None:
-        """The device has been reset."""
+        """Forget every allocation, after the device has been reset."""
         with self._lock:
             self._live.clear()
 

@@ -37,7 +37,10 @@ _WARNINGS = {
 
 @contextlib.contextmanager
 def auditing(tested: DeviceUnderTest) -> Iterator[list[warnings.WarningMessage]]:
-    """Raise what the memory audit and the core's warnings show, which is nearer the cause than the rest."""
+    """Watch a block, and raise a `Violation` for what the memory audit or the core's warnings show.
+
+    The audit's finding replaces the block's own error, since it is nearer the cause.
+    """
     tested.launch_audit.reset()
     tested.memory_audit.violations.clear()
     with warnings.catch_warnings(record=True) as caught:
@@ -54,6 +57,7 @@ def auditing(tested: DeviceUnderTest) -> Iterator[list[warnings.WarningMessage]]
 
 
 def run_case(tested: DeviceUnderTest, outcome: Outcome, case: Case) -> None:
+    """Run a case, and check its results and that it leaks no device memory."""
     held = tested.memory_audit.allocations
     ResultCheck(tested, outcome, case).run()
     if tested.memory_audit.allocations > held:
@@ -92,7 +96,7 @@ def load_and_run(tested: DeviceUnderTest, case: Case) -> None:
 
 @contextlib.contextmanager
 def blamed_on(kind: str, when: str) -> Iterator[None]:
-    """The case has passed before, so a wrong result or an error is down to the circumstances."""
+    """Report a wrong result or an error in the block as a fault of `kind`, since the case passed before."""
     try:
         yield
     except Violation as fault:
@@ -104,7 +108,7 @@ def blamed_on(kind: str, when: str) -> Iterator[None]:
 
 
 class ResultCheck:
-    """Holds the device's outputs for one case to the exact ones, and notes in `outcome` what ran."""
+    """Compares the device's outputs for one case with the exact ones, and notes in `outcome` what ran."""
 
     def __init__(self, tested: DeviceUnderTest, outcome: Outcome, case: Case) -> None:
         self._tested, self._outcome, self._case = tested, outcome, case
@@ -183,7 +187,7 @@ class ResultCheck:
         )
 
     def is_excused(self, feed: Feed, error: TensorbusError) -> bool:
-        """An error is fair where the core's kernels fail too, and a typed one where nothing is promised."""
+        """Whether an error is fair: the core's kernels fail too, or it is typed and nothing is promised."""
         exact = self._exact(feed)
         return exact is None or not (isinstance(error, PluginCrash) or self._is_promised(exact))
 
