@@ -131,6 +131,8 @@ def test_a_deep_model_needs_no_deep_recursion(mock_device):
     mock_device("npu", "Neg")
     mock_device("other", host_memory=True)
     steps = " ".join(f"n{i} = Neg(t{i}) t{i + 1} = Abs(n{i})" for i in range(600))
-    model = tensorbus.load(text_model(f"g (float[1] t0) => (float[1] t600) {{ {steps} }}"), ["npu", "other"])
+    deep = text_model(f"g (float[1] t0) => (float[1] t600) {{ {steps} }}")
+    with pytest.warns(tensorbus.TensorbusWarning, match="600 of its 600 subgraphs"):
+        model = tensorbus.load(deep, ["npu", "other"])
     assert len(model.stages) == 1200
     assert model.run({"t0": [-2.0]})["t600"] == 2
