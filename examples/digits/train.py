@@ -21,6 +21,7 @@ CALIBRATION = 128
 
 
 def to_onnx(classifier: MLPClassifier) -> onnx.ModelProto:
+    """Convert the trained classifier to an ONNX model of Gemm, Relu and Softmax nodes."""
     nodes, weights, source = [], [], "pixels"
     layers = zip(classifier.coefs_, classifier.intercepts_, strict=True)
     for number, (matrix, bias) in enumerate(layers, start=1):

@@ -16,7 +16,10 @@ import tensorbus
 
 
 def generate(model: tensorbus.Model, prompt: Sequence[int]) -> Iterator[int]:
-    """The likeliest token, again and again. The cache is the state, so a run takes only the new tokens."""
+    """Yield the likeliest next token, without end (greedy decoding).
+
+    The key-value cache is kept as the model's state, so each run takes only the new tokens.
+    """
     cache, tokens, seen = model.new_state(), list(prompt), 0
     names = {spec.name for spec in model.inputs}
     while True:

@@ -23,6 +23,7 @@ def align(size, multiple):
 
 
 def allocate(cleanup, size):
+    """Allocate DVPP memory, which `cleanup` frees."""
     pointer, ret = media.dvpp_malloc(size)
     check("dvpp_malloc", ret)
     cleanup.callback(media.dvpp_free, pointer)
@@ -30,6 +31,7 @@ def allocate(cleanup, size):
 
 
 def picture(cleanup, width, height, width_stride, height_stride):
+    """Create the description of an NV12 picture and its memory, which `cleanup` frees."""
     size = width_stride * height_stride * 3 // 2
     desc = media.dvpp_create_pic_desc()
     cleanup.callback(media.dvpp_destroy_pic_desc, desc)
@@ -44,6 +46,7 @@ def picture(cleanup, width, height, width_stride, height_stride):
 
 
 def scores(classifier, jpeg):
+    """Decode and resize a JPEG on the device, and return the model's score for each class."""
     with ExitStack() as cleanup:
         stream, ret = acl.rt.create_stream()
         check("create_stream", ret)

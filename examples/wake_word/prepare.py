@@ -52,6 +52,7 @@ WORDS = {
 
 
 def chain() -> onnx.ModelProto:
+    """Join openWakeWord's three models into one, by putting each in its place in `CHAIN`."""
     model = onnx.parser.parse_model(CHAIN)
     nodes = []
     for node in model.graph.node:
@@ -70,7 +71,7 @@ def chain() -> onnx.ModelProto:
 
 
 def say(voice: tensorbus.Model, phonemes: list[int], pace: float = 1.0) -> np.ndarray:
-    """The sound at 16 kHz, with a peak of 1. In piper's input 1 starts, 2 ends, and 0 lies between."""
+    """Synthesise a word at 16 kHz, with a peak of 1. In piper's input 1 starts, 2 ends, and 0 separates."""
     ids = [*(each for phoneme in (1, *phonemes) for each in (phoneme, 0)), 2]
     inputs = {"input": [ids], "input_lengths": [len(ids)], "scales": [0.0, pace, 0.0]}
     sound = next(iter(voice.run(inputs).values())).ravel()
@@ -79,7 +80,7 @@ def say(voice: tensorbus.Model, phonemes: list[int], pace: float = 1.0) -> np.nd
 
 
 def write_clip(path: Path, sound: np.ndarray, rng: np.random.Generator) -> None:
-    """Two seconds of faint noise come first, which fill the model's windows."""
+    """Write a sound as a WAV file, after two seconds of faint noise that fill the model's windows."""
     sound = np.pad(sound, (2 * RATE, RATE // 2))
     path.parent.mkdir(parents=True, exist_ok=True)
     with wave.open(str(path), "wb") as file:

@@ -15,6 +15,8 @@ LIBRARY = "tensorbus_int8_sim/libchip.so"
 
 
 class CompileChip(BuildHookInterface):  # type: ignore[type-arg]
+    """The build hook that compiles `src/chip.c` into a shared library."""
+
     def initialize(self, version: str, build_data: dict[str, Any]) -> None:
         compiler = shlex.split(os.environ.get("CC") or "cc")
         if not shutil.which(compiler[0]):

@@ -1,4 +1,4 @@
-"""`tensorbus acl`. The help imports this module, so it imports nothing heavy."""
+"""The command `tensorbus acl`. `tensorbus --help` imports this module, so it imports nothing heavy."""
 
 from __future__ import annotations
 
@@ -60,6 +60,7 @@ def acl(script: str, args: Sequence[str], is_module: bool, twins: Sequence[str],
 
 
 def _interpreter(script: str, is_module: bool, search_path: str) -> list[str]:
+    """The words to put before a script to run it: Python, bash, or none for a program."""
     if is_module:
         return [sys.executable, "-m"]
     if os.path.exists(script):
@@ -79,7 +80,10 @@ def _twin(pair: str) -> tuple[str, str]:
 
 
 def _is_strict(settings: dict[str, Any]) -> bool:
-    """Also checks a config or a chip now, so that a mistake does not surface in the middle of the script."""
+    """Whether the settings ask for strict mode.
+
+    A config or a chip is validated now, so that a mistake does not surface in the middle of the script.
+    """
     if not settings.keys() & {"config", "soc"}:
         return bool(settings.get("strict"))
     from tensorbus_ascend_sim.acl._settings import Settings

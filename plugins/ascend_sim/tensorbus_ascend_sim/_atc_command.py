@@ -1,4 +1,4 @@
-"""`tensorbus atc`. The help imports this module, so it imports nothing heavy."""
+"""The command `tensorbus atc`. `tensorbus --help` imports this module, so it imports nothing heavy."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from tensorbus_ascend_sim._offline.flags import NUMERIC_FLAGS, TUNING_FLAGS
 
 
 class _AtcCommand(click.Command):
-    """Takes flags as recipes spell them: with `-` for `_`, with one dash, or cut to a unique prefix."""
+    """A command that also takes flags with `-` for `_`, with one dash, or cut to a unique prefix."""
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         known = [each.opts[0] for each in self.get_params(ctx) if isinstance(each, click.Option)]

@@ -1,4 +1,4 @@
-"""The device."""
+"""The `ascend_sim` device, which picks an executor for each subgraph."""
 
 from __future__ import annotations
 
@@ -60,12 +60,12 @@ class AscendDevice(Device):
         return self.memory_of(find_chip())
 
     def memory_of(self, chip: Chip) -> SimulatedMemory:
-        """This card's bounded memory as that chip has it, which models and direct allocations share."""
+        """The card's memory when it simulates this chip. Models and direct allocations share it."""
         with self._lock:
             return self._memories.setdefault(chip.memory_bytes, SimulatedMemory(chip.memory_bytes))
 
     def hybrid_model(self, model: Model) -> HybridModel:
-        """What this device holds for a loaded model."""
+        """The device's state for a loaded model. Raises `InvalidParameterError` if it is not loaded here."""
         for hybrid in list(self._models.values()):
             if hybrid.variables is model.variables:
                 return hybrid
@@ -84,7 +84,7 @@ class AscendDevice(Device):
         return f"has no kernel for {op_name(node)}"
 
     def claim(self, offer: Offer) -> None:
-        """A product takes its dequantisers with it, or they could end up in an earlier stage."""
+        """Claim each product with its dequantisers, which could otherwise land in an earlier stage."""
         for node in offer.nodes:
             if group := quantised_operands(node, offer):
                 offer.take(*group, node)

@@ -14,27 +14,41 @@ PrecisionMode = Literal["force_fp16", "allow_fp32_to_fp16", "must_keep_origin_dt
 
 @dataclass(frozen=True)
 class AscendOptions:
-    soc: str = field(default=DEFAULT_SOC, metadata={"help": "the chip to simulate"})
-    chips: Path | None = field(default=None, metadata={"help": "a YAML file with more chips"})
-    precision_mode: PrecisionMode = field(
-        default="force_fp16", metadata={"help": "which float32 nodes are computed in float16"}
+    soc: str = field(default=DEFAULT_SOC, metadata={"help": "the name of the chip to simulate"})
+    chips: Path | None = field(
+        default=None, metadata={"help": "a YAML file that describes more chips for `soc` to name"}
     )
-    keep_dtype: tuple[str, ...] = field(default=(), metadata={"help": "nodes to leave in float32"})
+    precision_mode: PrecisionMode = field(
+        default="force_fp16",
+        metadata={
+            "help": "which float32 nodes run in float16: matrix and vector nodes, only matrix nodes, or none"
+        },
+    )
+    keep_dtype: tuple[str, ...] = field(
+        default=(), metadata={"help": "the names of nodes to keep in float32 in any mode"}
+    )
     dynamic_batch_size: tuple[int, ...] = field(
-        default=(), metadata={"help": "the only batch sizes to accept"}
+        default=(), metadata={"help": "the only batch sizes that the model accepts"}
     )
     dynamic_image_size: tuple[tuple[int, int], ...] = field(
-        default=(), metadata={"help": "the only heights and widths to accept"}
+        default=(), metadata={"help": "the only image sizes that the model accepts, each as [height, width]"}
     )
     dynamic_dims: tuple[tuple[int, ...], ...] = field(
         default=(),
-        metadata={"help": "the only sizes to accept: in each gear, one for each dynamic dimension"},
+        metadata={
+            "help": "the only shapes that the model accepts, each as a size for every dynamic dimension"
+        },
     )
     shape_ranges: dict[str, tuple[tuple[int, int], ...]] = field(
-        default_factory=dict, metadata={"help": "for an input, the lowest and highest size of each dimension"}
+        default_factory=dict,
+        metadata={"help": "by input name, the lowest and highest size to accept for each dimension"},
     )
-    context: int = field(default=0, metadata={"help": "the context whose custom AI CPU kernels to use"})
-    twin: Path | None = field(default=None, metadata={"help": "the ONNX model to run for a vendor-built .om"})
+    context: int = field(
+        default=0, metadata={"help": "the number of the context whose custom AI CPU kernels the model uses"}
+    )
+    twin: Path | None = field(
+        default=None, metadata={"help": "an ONNX model to run in place of a vendor-built .om file"}
+    )
 
     def __post_init__(self) -> None:
         chosen = [kind for kind in (*GEAR_KINDS, "shape_ranges") if getattr(self, kind)]

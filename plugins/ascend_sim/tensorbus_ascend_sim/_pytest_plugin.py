@@ -1,4 +1,4 @@
-"""pyACL under pytest. Every pytest run loads this, so it imports the simulator only for a test that asks."""
+"""The pytest plugin that provides pyACL. Every pytest run loads it, so it imports the simulator late."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
-    """A conftest may import the service, which imports `acl`."""
+    """Provide the simulator before any conftest loads, since one may import code that imports `acl`."""
     given = early_config.known_args_namespace
     settings: dict[str, object] = {"strict": True} if given.tensorbus_acl_strict else {}
     if given.tensorbus_acl_config:

@@ -1,4 +1,4 @@
-"""The `gna_sim` device: Intel's GNA, computed in its own integers and within its own limits."""
+"""The `gna_sim` device: a simulator of Intel's GNA, with the chip's integer arithmetic and its limits."""
 
 from tensorbus.plugin import Device, hookimpl
 from tensorbus_gna_sim._arena import Arena, ArenaError, Handle

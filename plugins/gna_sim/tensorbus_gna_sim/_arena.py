@@ -1,4 +1,4 @@
-"""The device's memory: requests are queued, and all get their addresses at once."""
+"""The device's memory allocator. Requests are queued, and all get their addresses at commit."""
 
 from __future__ import annotations
 
@@ -14,11 +14,14 @@ from tensorbus.plugin import Array, InvalidParameterError, Lifetime, aligned_byt
 
 
 class ArenaError(InvalidParameterError):
-    """An arena was asked for something that it cannot do, or at the wrong time."""
+    """An arena got an invalid request, or a call that came too early or too late for its commit."""
 
 
 class Handle:
-    """Stands for an address that is not known yet. Make one yourself to bind to it before its request."""
+    """Identifies a request to an arena, whose address is known only after commit.
+
+    Create one yourself to bind to a request that has not been made yet.
+    """
 
     __slots__ = ("name",)
 
@@ -31,6 +34,8 @@ class Handle:
 
 @dataclass(slots=True, eq=False)
 class _Block:
+    """A request that owns its bytes."""
+
     nbytes: int
     contents: Array | None
     alignment: int
@@ -43,6 +48,8 @@ class _Block:
 
 @dataclass(slots=True)
 class _Bind:
+    """A request that is an alias of another's bytes."""
+
     target: Handle
     offset: int
     nbytes: int | None
@@ -54,7 +61,9 @@ def round_up(size: int, multiple: int) -> int:
 
 
 class Arena:
-    """Deferred memory: a read-write section and then a read-only one, each in request order.
+    """A memory allocator that queues requests, and lays them all out at `commit`.
+
+    The memory has a read-write section and then a read-only one, each in request order.
 
     Every request returns its handle, which is `handle` if one is given. An `alignment` rounds the request's
     size up with zeros, and `region` labels it in `regions`. `page` rounds up each of the two sections.
@@ -78,7 +87,10 @@ class Arena:
         read_only: bool = False,
         region: str = "",
     ) -> Handle:
-        """Copy the first `nbytes` of a contiguous buffer, or all of it, at commit: later changes count."""
+        """Request a copy of a contiguous buffer, or of its first `nbytes`.
+
+        The copy is made at commit, so it includes changes to the buffer until then.
+        """
         contents = _first_bytes(data, nbytes)
         return self._add(handle, _Block(contents.size, contents, alignment, read_only, region, None))
 
@@ -88,7 +100,7 @@ class Arena:
         return self.push(_first_bytes(source, nbytes).copy(), **options)
 
     def push_value(self, value: np.generic, count: int, **options: Any) -> Handle:
-        """Like `push`, of one value repeated. Its type gives its size, as in `np.int16(7)`."""
+        """Like `push`, for one value repeated `count` times. Its type gives its size, as in `np.int16(7)`."""
         if not isinstance(value, np.generic):
             raise ArenaError(f"the value needs a NumPy type, such as np.int16(7), but is {value!r}")
         return self.push(np.full(_count(count, "the count"), value), **options)
@@ -103,7 +115,10 @@ class Arena:
         region: str = "",
         lifetime: tuple[int, int] | None = None,
     ) -> Handle:
-        """Zeroed bytes. With a `lifetime`, the first and last step that use them, they may be shared.
+        """Request zeroed bytes.
+
+        A `lifetime` is the first and the last step that use them. Requests whose lifetimes do not overlap may
+        share bytes.
 
         All requests with a lifetime form one pool, which lies where the first of them would.
         """
@@ -180,7 +195,7 @@ class Arena:
         return self._find(handle)[1]
 
     def view(self, handle: Handle, dtype: npt.DTypeLike = np.uint8) -> Array:
-        """The bytes that were requested, in place. A view of the read-only section cannot be written."""
+        """A view of the bytes that a handle requested. A view of the read-only section cannot be written."""
         block, start, nbytes = self._find(handle)
         memory = self._committed()[1 if block.read_only else 0]
         return memory[start : start + nbytes - nbytes % np.dtype(dtype).itemsize].view(dtype)
@@ -243,7 +258,7 @@ class Arena:
     def _grow(
         self, blocks: list[_Block], roots: dict[Handle, tuple[_Block, int]]
     ) -> dict[_Block, tuple[int, int]]:
-        """Size each allocation to cover its binds, and return the lifetimes that do."""
+        """Grow each allocation to cover its binds, and return the lifetimes, widened in the same way."""
         lifetimes = {block: block.lifetime for block in blocks if block.lifetime is not None}
         for block in blocks:
             block.size = round_up(block.nbytes, block.alignment)

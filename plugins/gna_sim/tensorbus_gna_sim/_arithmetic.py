@@ -1,4 +1,4 @@
-"""What the hardware computes, bit for bit.
+"""The hardware's integer arithmetic, exact to the bit.
 
 Integers travel as float64, in which NumPy multiplies matrices fastest. Every product and partial sum stays
 below 2**53, so the result is exact whatever order the machine adds in. Functions that clamp also return how
@@ -32,11 +32,15 @@ def round_away(values: Array) -> Array:
 
 
 def within(values: Array, low: float, high: float) -> bool:
-    """False also for NaN. On short arrays this is several times as fast as `min` and `max`."""
+    """Whether all values lie from `low` to `high`, which NaN does not.
+
+    On short arrays this is several times as fast as `min` and `max`.
+    """
     return bool(low <= values.item(values.argmin()) and values.item(values.argmax()) <= high)
 
 
 def saturate(values: Array, limits: tuple[float, float]) -> tuple[Array, int]:
+    """Clamp values to the limits, and also return how many changed."""
     if within(values, *limits):
         return values, 0
     clamped = values.clip(*limits)
@@ -61,6 +65,7 @@ def affine(x: Array, weights: Array, bias: Array, chunk: int) -> tuple[Array, in
 
 
 def diagonal(x: Array, weights: Array, bias: Array) -> Array:
+    """The sums of a diagonal layer, which multiplies element by element and adds the bias."""
     sums: Array = x * weights
     sums += bias
     return sums
@@ -93,6 +98,7 @@ class Pooling:
     first: bool
 
     def counts(self, sizes: tuple[int, ...]) -> tuple[int, ...]:
+        """The number of windows along each axis of an input with these sizes."""
         return tuple(
             (size - 1) // stride + 1 if self.first else -(-max(size - window, 0) // stride) + 1
             for size, window, stride in zip(sizes, self.window, self.strides, strict=True)

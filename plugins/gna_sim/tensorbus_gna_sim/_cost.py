@@ -1,4 +1,4 @@
-"""What a layer takes of the hardware: padded weights, descriptors, and estimated cycles."""
+"""The cost of a layer on the hardware: its padded weights, its descriptors and its estimated cycles."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ def stored_shape(layer: Layer, generation: Generation) -> tuple[int, int]:
 
 
 def descriptors(layer: Layer, generation: Generation) -> int:
-    """How many hardware layers it is split into, by batch and by width."""
+    """The number of hardware layers that a layer is split into, by batch and by width."""
     if layer.kind in ("conv1d", "conv2d"):
         return layer.shape[0]
     if layer.kind != "affine":
@@ -41,7 +41,7 @@ def descriptors(layer: Layer, generation: Generation) -> int:
 
 
 def cycles(layer: Layer, generation: Generation) -> tuple[int, str]:
-    """A lower bound, with memory never stalling, and what takes most of it."""
+    """A lower bound on a layer's cycles, if memory never stalls, and the kind of work that takes most."""
     if layer.kind == "copy":
         breaks = sum(
             np.count_nonzero((np.diff(p.elements) != 1) | (np.diff(p.places) != 1)) for p in layer.parts

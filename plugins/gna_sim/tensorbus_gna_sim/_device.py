@@ -1,4 +1,4 @@
-"""The device. Every runtime creates it, so the compiler is imported only when it is used."""
+"""The `gna_sim` device. Every runtime creates it, so it imports its compiler only when that is used."""
 
 from __future__ import annotations
 
@@ -7,6 +7,8 @@ from tensorbus_gna_sim._options import GnaOptions
 
 
 class GnaDevice(Device):
+    """A simulated GNA, which compiles each subgraph for static shapes."""
+
     name = "gna_sim"
     description = "Intel GNA, simulated: 8- and 16-bit integer layers for wake words and speech"
     takes_parts = False  # its compiler does its own rewriting, and what is left is too coarse in 16 bits

@@ -14,14 +14,13 @@ MOST_INPUTS = 65528
 MOST_OUTPUTS = 65535
 MOST_BATCH = 8
 MOST_SEGMENTS = 128
-COPY_ROWS = 8
 
 Span = tuple[int, int]
 
 
 @dataclass(frozen=True)
 class FlatLimits:
-    """Of the 1D convolution, which slides over a flat list of inputs."""
+    """The limits of the 1D convolution, which slides over a flat list of inputs."""
 
     inputs: int
     taps: int
@@ -32,7 +31,11 @@ class FlatLimits:
 
 @dataclass(frozen=True)
 class ImageLimits:
-    """Of the 2D convolution. `kernels` gives the largest height and width for up to so many channels."""
+    """The limits of the 2D convolution.
+
+    Each row of `kernels` is a number of channels, and the largest kernel height and width for up to that
+    many.
+    """
 
     height: Span
     width: Span
@@ -46,6 +49,8 @@ class ImageLimits:
 
 @dataclass(frozen=True)
 class Generation:
+    """The limits and the speed of one generation. `layers` is the most that a model may have."""
+
     name: str
     layers: int
     macs_per_cycle: int

@@ -19,7 +19,10 @@ _PRECEDENCE: tuple[Region, ...] = ("states", "inputs", "outputs", "scratch", "re
 
 
 class Image:
-    """Queues the requests for a subgraph's buffers. `encode` gives the integers of a constant buffer."""
+    """The memory image of a subgraph: its buffers and constants, as requests to one arena.
+
+    `encode` gives the stored contents of a constant buffer. Without `integers`, all buffers hold float32.
+    """
 
     def __init__(self, lowered: Lowered, integers: bool, encode: Callable[[Buffer], Array]) -> None:
         self.arena = Arena(page=PAGE)
@@ -62,13 +65,13 @@ class Image:
         return self._stored[key]
 
     def view(self, operand: Operand) -> Array:
-        """After commit, the operand's elements in place."""
+        """A view of an operand's elements in the arena, which must be committed."""
         return self.arena.view(self._handles[operand], self.dtype(operand.buffer))[: operand.size]
 
     def _bind(
         self, operand: Operand, handle: Handle | None = None, lifetime: tuple[int, int] | None = None
     ) -> Handle:
-        """Layers read whole groups of 8, so the buffer grows to cover the last one."""
+        """Request an alias for an operand, padded to the whole groups of 8 that layers read."""
         width = self.dtype(operand.buffer).itemsize
         offset, nbytes = operand.offset * width, round_up(operand.size, INPUT_MULTIPLE) * width
         return self.arena.bind(

@@ -1,4 +1,4 @@
-"""A layer ready to run: its arithmetic, over views of the memory that it reads and writes."""
+"""Builds the function that runs a layer, over views of the memory that it reads and writes."""
 
 from __future__ import annotations
 
@@ -23,6 +23,7 @@ _EVERYTHING = (sys.maxsize,) * MOST_BATCH
 
 
 def copy_kernel(layer: Layer, view: View) -> Kernel:
+    """Build the kernel of a copy layer, which gathers its parts and leaves zeros elsewhere."""
     output = view(layer.output.whole)
     parts = [(view(part.buffer.whole), part.elements, part.places) for part in layer.parts]
 
@@ -38,7 +39,7 @@ def copy_kernel(layer: Layer, view: View) -> Kernel:
 def summation(
     layer: Layer, view: View, weights: Array | None, bias: Array, chunks: Sequence[int] = _EVERYTHING
 ) -> Summation:
-    """The layer's sums, and the clamps on the way to them. Constants come as float64."""
+    """Build a function that returns a layer's sums and how many were clamped. Constants must be float64."""
     assert layer.x is not None
     x = view(layer.x).reshape(layer.shape)
     addend = view(layer.addend.whole).reshape(layer.sums_shape) if layer.addend else None
@@ -57,7 +58,7 @@ def summation(
 
 
 def _affine(batch: int, weights: Array, chunks: Sequence[int]) -> Callable[[Array, Array], tuple[Array, int]]:
-    """A batch runs in groups of 8 and a rest, and the size of a group decides where its sums are clamped."""
+    """Build an affine layer's product. A batch runs in groups of up to 8, whose size sets the chunk."""
     rest = batch % MOST_BATCH
     if batch <= MOST_BATCH or not rest or weights.shape[1] <= chunks[-1]:
         chunk = chunks[min(batch, MOST_BATCH) - 1]
@@ -79,7 +80,11 @@ def integer_kernel(
     pooling: Pooling | None,
     valid: tuple[float, float] = INT32,
 ) -> Kernel:
-    """`valid` holds the sums whose activation fits int16. Beyond them the table levels off, with no flag."""
+    """Build a layer's integer kernel: its sums, then its activation and pooling.
+
+    `valid` is the range of sums whose activation fits int16. Beyond it the table levels off, so those sums
+    are counted as saturated here.
+    """
     pool_sums, pool_results = (pooling, None) if pooling and pooling.first else (None, pooling)
     low, high = valid
 
@@ -103,13 +108,14 @@ def integer_kernel(
 
 
 def float_stages(activation: Activation, pooling: Pooling | None) -> list[Callable[[Array], Array]]:
-    """What follows the sums, in order, without rounding."""
+    """The activation and the pooling that follow a layer's sums, in order and without rounding."""
     if pooling is None:
         return [activation]
     return [pooling, activation] if pooling.first else [activation, pooling]
 
 
 def float_kernel(sum_up: Summation, output: Array, activation: Activation, pooling: Pooling | None) -> Kernel:
+    """Build a layer's unquantised kernel, for the precision `float32`."""
     stages = float_stages(activation, pooling)
 
     @np.errstate(all="ignore")

@@ -19,11 +19,14 @@ Copies = dict[tuple[object, ...], Array]
 
 
 def float_constants(layer: Layer) -> Constants:
+    """A layer's constants unquantised, for the precision `float32`."""
     weights = layer.weights.astype(np.float32) if isinstance(layer.weights, np.ndarray) else None
     return Constants(weights, layer.bias.astype(np.float32))
 
 
 class StoredLayer:
+    """A layer whose padded constants are queued in the arena. `nbytes` is their size."""
+
     def __init__(self, layer: Layer, constants: Constants, image: Image, generation: Generation) -> None:
         self._layer, self._image, self._generation = layer, image, generation
         self._shape = rows, _ = stored_shape(layer, generation)
@@ -44,7 +47,7 @@ class StoredLayer:
             self.nbytes += constants.table.segments.nbytes
 
     def kernel(self, copies: Copies) -> Kernel:
-        """After commit."""
+        """Build the layer's kernel from the stored constants. The arena must be committed."""
         layer, image = self._layer, self._image
         bias = image.arena.view(self._bias, self._bias_type)[: layer.sums_shape[-1]]
         multipliers = None
@@ -60,6 +63,7 @@ class StoredLayer:
         return integer_kernel(sum_up, output, pwl, layer.pooling, self._valid)
 
     def _used(self, matrix: Array) -> Array:
+        """The part of a padded matrix that holds weights."""
         assert isinstance(self._layer.weights, np.ndarray)
         return matrix[: self._layer.sums_shape[-1], : self._layer.weights[0].size]
 

@@ -1,4 +1,4 @@
-"""Notice a tensor that uses next to nothing of its range, and so is mostly rounding error."""
+"""Detects underflow: a tensor that uses very little of its range, and so is mostly rounding error."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ _WATCHED_RUNS = 16
 
 
 class RangeWatch:
-    """Looks at each step's tensor in the first runs, until it has once been large enough.
+    """Watches each step's tensor for underflow in the first runs, until it has once been large enough.
 
     Attributes:
         pending: by the id of each step that is still watched, its tensor in the arena. An input's step has
@@ -25,6 +25,7 @@ class RangeWatch:
         self._faint: list[tuple[Step, int]] = []
 
     def look(self, step: Step, source: Array | None = None) -> None:
+        """Check a step's tensor after it has run. `source` is the unrounded data of an input's step."""
         if (watched := self.pending.get(id(step))) is None:
             return
         levels = np.abs(np.asarray(watched, np.float64) * (1 if source is None else source))
@@ -34,6 +35,7 @@ class RangeWatch:
             self._faint.append((step, int(np.count_nonzero(levels))))
 
     def finish_run(self, launch: Launch) -> None:
+        """Count this run's underflows, and warn of the first."""
         for step, count in self._faint:
             launch.count(step, "underflow", count)
         if self._faint:

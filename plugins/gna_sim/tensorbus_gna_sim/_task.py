@@ -45,7 +45,10 @@ _FEW_SCORES = 3
 
 
 class GnaTask(Task):
-    """The layers of one subgraph and their `arena`, which the core never launches twice at once."""
+    """A subgraph compiled to layers, with the `arena` that holds their memory.
+
+    One arena is enough, since the core never launches a task twice at once.
+    """
 
     def __init__(self, subgraph: Subgraph, session: Session, calibrated: Mapping[str, Range]) -> None:
         self._session = session
@@ -74,6 +77,8 @@ class GnaTask(Task):
         return self._kernels.get(node.name)
 
     def _load(self, subgraph: Subgraph, lowered: Lowered, quantiser: Quantiser | None) -> Plan:
+        """Lay out and fill the arena, and build the plan that runs on it."""
+
         def scale(buffer: Buffer) -> float | None:
             return None if quantiser is None else quantiser.scale(buffer)
 
@@ -139,7 +144,11 @@ class GnaTask(Task):
 
 
 def _should_fill_its_range(layer: Layer) -> bool:
-    """Gates, their products and a few scores are rightly near zero at times. A model's own levels stand."""
+    """Whether to watch a layer for underflow.
+
+    Gates, their products and a few scores are rightly near zero at times, and a range that the model's own
+    quantisation sets is trusted.
+    """
     output = layer.output
     is_plain = (
         layer.kind != "copy" and isinstance(layer.weights, np.ndarray) and not is_bounded(layer.activation)
@@ -148,6 +157,7 @@ def _should_fill_its_range(layer: Layer) -> bool:
 
 
 def _mark_states(subgraph: Subgraph, lowered: Lowered, states: Mapping[str, str]) -> None:
+    """Move the buffers of the model's state inputs and outputs to the region `states`."""
     for buffer in lowered.buffers:
         if buffer.feed is not None and subgraph.inputs[buffer.feed.position].name in states:
             buffer.region = "states"
@@ -158,6 +168,7 @@ def _mark_states(subgraph: Subgraph, lowered: Lowered, states: Mapping[str, str]
 
 
 def _kernel_names(lowered: Lowered) -> dict[str | None, str]:
+    """The label of the layer that computes each node, by the node's name."""
     names = {}
     for layer in lowered.layers:
         for node in layer.nodes:
@@ -171,6 +182,8 @@ def _kernel_names(lowered: Lowered) -> dict[str | None, str]:
 
 
 class _Plan(Plan):
+    """Runs a task: writes the inputs into the arena, runs each layer, and reads the outputs back."""
+
     reading: Step
 
     def __init__(self, session: Session) -> None:

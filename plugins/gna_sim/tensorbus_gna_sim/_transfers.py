@@ -12,7 +12,7 @@ from tensorbus_gna_sim._compiler.layers import Buffer, Part
 
 
 def encoded(values: Array, scale: float | None) -> Array:
-    """Constants as a buffer holds them. A `scale` of None stands for float32."""
+    """Quantise constants to int16 with `scale`, or convert them to float32 if that is None."""
     return (
         values.astype(np.float32)
         if scale is None

@@ -1,4 +1,4 @@
-"""The device `npu_sim`: an accelerator that its options describe, with rounded values and estimated times."""
+"""The `npu_sim` device: a configurable accelerator, which really rounds values and estimates times."""
 
 from tensorbus.plugin import Device, hookimpl
 from tensorbus_npu_sim._device import NpuDevice

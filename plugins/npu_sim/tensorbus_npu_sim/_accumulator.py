@@ -1,4 +1,4 @@
-"""Saturating the integer sums of a product whose accumulators are too narrow for it."""
+"""Simulates the saturation of integer accumulators that are too narrow for a product's sums."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ _LONGEST_DYNAMIC_SUM = 1 << 15
 
 
 class Accumulator:
-    """Clips a product that the host has computed in floats to the sums that so many bits hold.
+    """Clips a product, which the host has computed in floats, to the range of a `bits`-wide accumulator.
 
     Args:
         weights: for each side, its contents if it is a constant.
@@ -33,7 +33,10 @@ class Accumulator:
         ]
 
     def clip(self, result: Array, operands: Sequence[Array | None], bias: Array | None) -> tuple[Array, int]:
-        """`operands` are the unrounded sides that are not constants. The bias is added after the sum."""
+        """Return the clipped result, and how many sums saturated.
+
+        `operands` are the unrounded sides that are not constants. The chip adds the bias after it saturates.
+        """
         unit = np.array(self._given.get("alpha", 1.0))
         ranks = []
         for side, (fixed, array) in enumerate(zip(self._fixed, operands, strict=True)):
@@ -54,7 +57,7 @@ class Accumulator:
         return (np.asarray(np.clip(result, low, high), result.dtype) if saturated else result), saturated
 
     def _scales(self, side: int, array: Array) -> tuple[Array, int]:
-        """What one code of a side stands for, laid out along the result, and the side's rank."""
+        """One side's quantisation scales, shaped to broadcast against the result, and that side's rank."""
         number_format, axes, covering, _ = self._sides[side]
         scales = number_format.quantize(array, axes, covering).scales.astype(np.float64)
         if self._name == "Gemm" and self._given.get("transB" if side else "transA"):
@@ -65,7 +68,10 @@ class Accumulator:
 
 
 def can_overflow(node: Node, sides: Sequence[Rounding], chip: Chip) -> bool:
-    """Sums under more than one scale are floats, as those of blocks are."""
+    """Whether a product's integer sums could exceed the chip's accumulators.
+
+    Sums over terms with different scales, as in block formats, are floats and never do.
+    """
     left, right = (side.number_format for side in sides)
     if not (left.is_integer and right.is_integer) or "block" in (left.scaling, right.scaling):
         return False

@@ -1,4 +1,4 @@
-"""The description of a chip, and the check that such a chip can be."""
+"""The description of a chip, and the checks that it is consistent."""
 
 # ruff: noqa: RUF009
 # `_setting` makes a field, so no default is shared.
@@ -28,7 +28,7 @@ def _setting(default: Any, meaning: str, **limits: float) -> Any:
 
 
 class ArrayShape(NamedTuple):
-    """Written as `[32, 16]` or as `32x16`."""
+    """The size of the array of multipliers, written as `[32, 16]` or as `32x16`."""
 
     rows: int
     columns: int
@@ -51,20 +51,20 @@ class _Sides:
 
 @dataclass(frozen=True)
 class Limits:
-    """The most that the chip takes of one operator."""
+    """The largest sizes that the chip accepts for one operator."""
 
-    kernel: int | None = _setting(None, "a window's size along any axis", min=1)
-    stride: int | None = _setting(None, "a window's stride", min=1)
-    dilation: int | None = _setting(None, "a window's dilation", min=1)
-    groups: int | None = _setting(None, "a convolution's groups", min=1)
-    rank: int | None = _setting(None, "the axes of any input or output", min=0)
-    dimension: int | None = _setting(None, "the length of any axis of an input or output", min=1)
-    elements: int | None = _setting(None, "the elements of any input or output", min=1)
+    kernel: int | None = _setting(None, "the largest size of a window along any axis", min=1)
+    stride: int | None = _setting(None, "the largest stride of a window", min=1)
+    dilation: int | None = _setting(None, "the largest dilation of a window", min=1)
+    groups: int | None = _setting(None, "the most groups in a convolution", min=1)
+    rank: int | None = _setting(None, "the most axes in any input or output", min=0)
+    dimension: int | None = _setting(None, "the greatest length of any axis of an input or output", min=1)
+    elements: int | None = _setting(None, "the most elements in any input or output", min=1)
 
 
 @dataclass(frozen=True)
 class LayerFormats:
-    """The formats of some layers, where they are not the chip's. One name stands for both."""
+    """The number formats that override the chip's for some layers. A single name sets both."""
 
     weights: NumberFormat | None = None
     activations: NumberFormat | None = None
@@ -84,43 +84,72 @@ class LayerFormats:
 
 @dataclass(frozen=True)
 class Chip:
-    """All that a chip's file may hold."""
+    """The description of a chip. Its fields are the keys of a chip's YAML file."""
 
-    version: Literal[1] = _setting(1, "the version of a chip file's format")
-    array: ArrayShape = _setting(ArrayShape(32, 32), "rows and columns of multipliers, as [32, 32] or 32x32")
-    dataflow: Dataflow = _setting("weight_stationary", "what stays in the array while the rest flows by")
-    clock_mhz: float = _setting(1000, "the clock", min=1e-3, max=1e9)
-    sram_kib: float = _setting(2048, "the memory on the chip, for tiles and activations", min=0, max=1e12)
+    version: Literal[1] = _setting(1, "the version of the format of a chip's YAML file")
+    array: ArrayShape = _setting(
+        ArrayShape(32, 32), "the rows and columns of the array of multipliers, as [32, 32] or 32x32"
+    )
+    dataflow: Dataflow = _setting(
+        "weight_stationary",
+        "which operand stays in the systolic array, or adder_tree for a design like NVDLA",
+    )
+    clock_mhz: float = _setting(1000, "the clock frequency in MHz", min=1e-3, max=1e9)
+    sram_kib: float = _setting(
+        2048, "the size in KiB of the on-chip memory, which holds tiles and activations", min=0, max=1e12
+    )
     keeps_activations: bool = _setting(True, "whether a result may stay in the SRAM for later steps")
-    dram_gb_per_s: float = _setting(8, "the bandwidth of the memory off the chip", min=1e-6)
-    dram_mib: int = _setting(4096, "the room for weights off the chip", min=1)
-    vector_lanes: int | None = _setting(None, "elements a cycle; by default the array's columns", min=1)
-    transcendental_cycles: int = _setting(4, "the cycles of a lane for one Exp, Tanh or the like", min=1)
+    dram_gb_per_s: float = _setting(8, "the bandwidth of the off-chip memory in GB/s", min=1e-6)
+    dram_mib: int = _setting(4096, "the size in MiB of the off-chip memory for weights", min=1)
+    vector_lanes: int | None = _setting(
+        None, "the elements that the vector unit handles per cycle; by default the array's columns", min=1
+    )
+    transcendental_cycles: int = _setting(
+        4, "the cycles that a vector lane takes for one Exp, Tanh or similar function", min=1
+    )
 
-    weights: NumberFormat = _setting(_INT8, "the format of the constant side of a product")
-    activations: NumberFormat = _setting(_INT8, "the format of every other side of a product")
+    weights: NumberFormat = _setting(
+        _INT8, "the number format of the weights of convolutions and matrix products"
+    )
+    activations: NumberFormat = _setting(
+        _INT8, "the number format of the computed inputs of convolutions and matrix products"
+    )
     intermediates: NumberFormat | None = _setting(
         None,
-        "the format in which the vector unit reads activations; by default theirs, or bfloat16 for blocks",
+        "the number format of the vector unit's inputs; by default that of `activations`, "
+        "or bfloat16 if that has block or channel scales",
     )
-    layers: dict[str, LayerFormats] = _setting(dict, "other formats, by a node's name or a pattern")
+    layers: dict[str, LayerFormats] = _setting(
+        dict, "number formats for single layers, by node name or by a pattern with wildcards"
+    )
     accumulator_bits: int | None = _setting(
-        None, "the width of an integer sum; by default 32, or 48 for sides of over 8 bits", min=4, max=64
+        None,
+        "the bits of an integer accumulator; by default 32, or 48 if an operand has over 8 bits",
+        min=4,
+        max=64,
     )
     rounding: Literal["nearest_even", "nearest_away", "toward_zero", "down"] = _setting(
-        "nearest_even", "how values are rounded"
+        "nearest_even", "the rounding mode for converting values to the number formats"
     )
     zero_points: bool = _setting(True, "whether signed integer activations have a zero point")
-    mx_scales: Literal["ocp", "even", "ceil"] = _setting("ocp", "the rule for the scale of an MX block")
-    calibration: Calibration | None = _setting(None, "typical inputs, which fix the activations' ranges")
-    ranges: Literal["min_max", "percentile", "least_error"] = _setting(
-        "min_max", "how a range follows from the calibration"
+    mx_scales: Literal["ocp", "even", "ceil"] = _setting(
+        "ocp", "the rule that picks each block's scale in the MX formats"
     )
-    percentile: float = _setting(99.99, "for `ranges: percentile`", min=51, max=100)
+    calibration: Calibration | None = _setting(
+        None, "typical inputs, as an .npz file or a data set, which set the activations' ranges"
+    )
+    ranges: Literal["min_max", "percentile", "least_error"] = _setting(
+        "min_max", "how a tensor's range is chosen from its calibration values"
+    )
+    percentile: float = _setting(99.99, "the percentile at which `ranges: percentile` clips", min=51, max=100)
 
-    operators: tuple[str, ...] | None = _setting(None, "the operators that it has; by default all it can")
-    without: tuple[str, ...] = _setting((), "operators that it lacks")
-    limits: dict[str, Limits] = _setting(dict, "for an operator, the largest kernel, stride and so on")
+    operators: tuple[str, ...] | None = _setting(
+        None, "the only operators that the chip has; by default all that npu_sim models"
+    )
+    without: tuple[str, ...] = _setting((), "operators that the chip lacks")
+    limits: dict[str, Limits] = _setting(
+        dict, "by operator, the largest sizes that the chip accepts, as in {Conv: {kernel: 7}}"
+    )
 
     def __post_init__(self) -> None:
         for key in ("operators", "without", "limits"):
@@ -146,14 +175,18 @@ class Chip:
         )
 
     def formats(self, layer: LayerFormats) -> tuple[NumberFormat, NumberFormat]:
-        """The formats of a layer's weights and activations, with all that their names leave open."""
+        """The formats of a layer's weights and activations, with the chip's rules for scales and rounding."""
         weights = layer.weights or self.weights
         if weights.is_integer and weights.scaling is None:
             weights = weights.replace(scaling="channel" if weights.element_bits > 4 else "block")
         return self._with_rules(weights), self._for_activations(layer.activations or self.activations)
 
     def vector_format(self, layer: LayerFormats) -> NumberFormat:
-        """Blocks and channels run along a summed axis, which only a product has."""
+        """The format in which the vector unit reads a layer's activations.
+
+        It falls back to bfloat16 for block and channel scales: those run along a summed axis, which only a
+        product has.
+        """
         if self.intermediates is not None and layer.activations is None:
             return self._for_activations(self.intermediates)
         activations = self.formats(layer)[1]

@@ -1,4 +1,4 @@
-"""The device: which nodes the chip takes, and which of them are one step."""
+"""The device, which chooses the nodes that the chip takes and fuses them into steps."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ from tensorbus_npu_sim._task import NpuTask
 
 
 class NpuDevice(Device):
-    """Each model describes its own chip, and has that chip's DRAM to itself."""
+    """A simulated accelerator. Each model's options describe its own chip, whose DRAM it does not share."""
 
     name = "npu_sim"
     description = "An accelerator described by its options: array, memories, number formats and operators"
@@ -80,14 +80,14 @@ class NpuDevice(Device):
 
 
 def _rounding_error(number_format: NumberFormat) -> float:
-    """The step between values, as a part of the largest."""
+    """The relative error of rounding to a format. For integers it is one step over the largest value."""
     if number_format.is_integer:
         return 2.0 ** (1 - number_format.element_bits)
     return float(finfo(number_format.dtype).eps) / 2
 
 
 def _follower(last: Node, offer: Offer) -> Node | None:
-    """The node that can work on a step's result before that is stored.
+    """The next node to fuse into the step that ends with `last`, or None if there is none.
 
     A step computes first, element by element or row by row, and then reorders what it writes.
     """

@@ -27,7 +27,10 @@ from tensorbus.plugin import (
 
 
 class HostGraph:
-    """Its values are its own, so that the model's graph never sees these nodes among its readers."""
+    """Builds the small graph through which the host computes a step.
+
+    It creates its own values, so that the model's values never list these nodes among their readers.
+    """
 
     def __init__(self, session: Session) -> None:
         self._session = session
@@ -37,19 +40,21 @@ class HostGraph:
         self._names = (f"npu_{number}" for number in itertools.count())
 
     def argument(self, like: Value, is_parameter: bool = False) -> Value:
+        """Add an input with the type and shape of `like`. A parameter is an input that decides shapes."""
         found = info(like)
         value = self._value(found if is_parameter else TensorInfo(found.dtype, found.shape))
         (self._parameters if is_parameter else self._inputs).append(value)
         return value
 
     def constant(self, make: Callable[[], Array], found: TensorInfo) -> Value:
-        """A constant that is made when the host packs it, and not kept."""
+        """Add a lazy constant, which is made when the host packs it and is not kept."""
         dtype, shape = ir.DataType.from_numpy(np.dtype(found.dtype)), ir.Shape(found.static_shape)
         return Value(
             name=next(self._names), const_value=ir.LazyTensor(lambda: ir.Tensor(make()), dtype, shape)
         )
 
     def add(self, node: Node, inputs: Sequence[Value | None]) -> Sequence[Value]:
+        """Add a copy of a node that reads these inputs, and return its outputs."""
         outputs = [self._value(info(value)) for value in node.outputs]
         name = origins(node)[0]
         self._nodes.append(
@@ -66,7 +71,7 @@ class HostGraph:
         return outputs
 
     def compile(self, outputs: Sequence[Value]) -> HostFunction:
-        """The function takes the arguments in their order, with the parameters last."""
+        """Compile the graph to a function that takes the arguments in order, with the parameters last."""
         arguments = tuple(self._inputs), tuple(outputs), tuple(self._parameters)
         return self._session.host.compile(Subgraph("step", tuple(self._nodes), *arguments))
 

@@ -35,17 +35,19 @@ class Read(NamedTuple):
 
 
 class HostCall(NamedTuple):
+    """A compiled host function, with the tensors that it reads and those that it gives."""
+
     function: HostFunction
     arguments: list[Read]
     results: list[Value]
 
 
 class Layer:
-    """A claim, compiled.
+    """One step of the chip: a claim's fused nodes, compiled to host functions.
 
     Attributes:
-        reads: by node and input, all that comes from outside, constants included.
-        results: what leaves it.
+        reads: by node and input position, each tensor that comes from outside, constants included.
+        results: the values that leave the step.
         sum_bits: the width of its product's sums.
         result_bits: the width of its activations.
     """
@@ -86,7 +88,10 @@ class Layer:
         self._calls = [self._compile(part) for part in (nodes[:split], nodes[split:]) if part]
 
     def run(self, values: dict[Value, Array], rounded: dict[Value, dict[Rounding, Array]]) -> tuple[int, int]:
-        """Add its results to `values`, and return how many inputs saturated, and how many sums."""
+        """Compute the step and add its results to `values`. `rounded` caches rounded inputs between steps.
+
+        Returns how many inputs saturated, and how many sums.
+        """
         saturated = overflowed = 0
         for call in self._calls:
             arguments = []
@@ -111,7 +116,7 @@ class Layer:
         return saturated, overflowed
 
     def underflows(self, values: dict[Value, Array]) -> int:
-        """How many values of its product's activations are all but lost in their format."""
+        """Count the activations of its product that are too small for their format."""
         sides = self._calls[0].arguments if self.is_product else ()
         own = [self.reads.get((self.main, index)) for index in (0, 1)]
         return sum(
@@ -149,6 +154,7 @@ class Layer:
         return HostCall(graph.compile([made[value] for value in results]), ordered, results)
 
     def _folded(self) -> tuple[Array, Array] | None:
+        """The Conv's weights and bias with the next node folded in, if that is a BatchNormalization."""
         filters = self.reads[self.main, 1].rounding
         return fold_batch_norm(*self.nodes[:2]) if filters else None
 

@@ -1,4 +1,4 @@
-"""The operators that a chip can have, by the kind of work that they are."""
+"""The operators that a chip can have, grouped by the kind of work that they do."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The device's options: a chip, perhaps from a preset or a file, and what the user changes of it."""
+"""The device's options: a chip's description, which may start from a preset or a file."""
 
 from __future__ import annotations
 
@@ -62,12 +62,15 @@ class NamedChip:
 
 @dataclass(frozen=True, init=False)
 class NpuOptions(Chip):
+    """A chip's description, in which the option `chip` supplies whatever the user leaves out."""
+
     chip: NamedChip | None = field(
-        default=None, metadata={"help": "a preset or a YAML file, which gives the options that are left out"}
+        default=None,
+        metadata={"help": "a preset such as nvdla_512, or a YAML file, that supplies the options not given"},
     )
 
     def __init__(self, chip: NamedChip | None = None, **given: Any) -> None:
-        """Only here is it known which options were given, and so win over the named chip's."""
+        """Merge the given options over the named chip's. Only here is it known which ones were given."""
         named = (
             {each.name: getattr(chip.chip, each.name) for each in dataclasses.fields(Chip)} if chip else {}
         )

@@ -1,4 +1,4 @@
-"""The format in which each node reads each tensor.
+"""Chooses the number format in which each node reads each tensor.
 
 A tensor is rounded where it is read, since only its reader knows along which axis a block runs. Readers that
 agree share the result, so that is the same as storing it in that format.
@@ -45,7 +45,11 @@ _LONGEST_WEIGHT_RECIPE = 8
 
 
 class Rounding(NamedTuple):
-    """How a tensor is read. `covering` is its calibrated range, and `axes` are those that are summed."""
+    """How a node rounds a tensor that it reads.
+
+    `axes` are the summed axes, and `covering` is the calibrated range. `may_be_masked` says that the tensor
+    may hold an attention mask.
+    """
 
     number_format: NumberFormat
     axes: tuple[int, ...] = (-1,)
@@ -59,7 +63,7 @@ class Rounding(NamedTuple):
         return self.number_format.round(array, self.axes, self.covering)
 
     def underflows(self, array: Array) -> int:
-        """How many values are not zero, if all of them lie so far below a fixed range that little is left."""
+        """Count the nonzero values if the whole tensor is too small for a fixed range. Otherwise give 0."""
         number_format = self.number_format
         if self.covering is not None and number_format.is_integer:
             least = (
@@ -84,12 +88,11 @@ class Precision:
         self._after_products: set[Node] = set()
         self._warn_of_unused_layers()
         if _has_one_scale(activations := self._chip.formats(LayerFormats())[1]):
-            self._ranges_for(
-                activations
-            )  # bad samples fail the load, and do not move nodes to another device
+            # Calibrate now, so that bad samples fail the load and do not move nodes to another device.
+            self._ranges_for(activations)
 
     def layer_formats(self, nodes: Iterable[Node]) -> LayerFormats:
-        """What `layers` says of a step. Later entries win."""
+        """The formats that the option `layers` gives a step's nodes. Later entries win."""
         names = [name for node in nodes for name in origins(node)]
         found = LayerFormats()
         for pattern, given in self._chip.layers.items():
@@ -98,7 +101,7 @@ class Precision:
         return found
 
     def rounding(self, node: Node, index: int, step: Sequence[Node], layer: LayerFormats) -> Rounding | None:
-        """How a node reads an input that comes from outside its step, or None if as it is."""
+        """How a node rounds an input that comes from outside its step, or None if it does not."""
         value, name = node.inputs[index], op_name(node)
         if value is None or str(info(value).dtype) not in FLOATS or own_bits(value):
             return None
@@ -146,7 +149,10 @@ class Precision:
         return self._ranges[number_format]
 
     def _is_between_products(self, value: Value, last: Node) -> bool:
-        """Masks, positions, and the work before the first product and after the last are no activations."""
+        """Whether a product comes before the value, and another after the step that ends with `last`.
+
+        Only such values count as activations, which leaves out masks, positions, and pre- and postprocessing.
+        """
         source = value.producer()
         if source is None or not _reaches_product([source], _sources, self._before_products):
             return False
@@ -175,7 +181,7 @@ def summed_axes(node: Node, index: int) -> tuple[int, ...]:
 
 
 def is_weight(value: Value, depth: int = _LONGEST_WEIGHT_RECIPE) -> bool:
-    """Whether it is a constant, or follows from constants alone as a dequantised weight does."""
+    """Whether a value is a constant, or follows from constants alone as a dequantised weight does."""
     node = value.producer()
     if is_constant(value) or node is None or not depth:
         return is_constant(value)
@@ -201,6 +207,7 @@ def own_bits(value: Value) -> int | None:
 
 
 def type_bits(value: Value) -> int:
+    """The width of a value's own element type."""
     return ir.DataType.from_numpy(np.dtype(info(value).dtype)).bitwidth
 
 
@@ -226,7 +233,10 @@ def _readers(node: Node) -> list[Node]:
 
 
 def _reaches_product(start: list[Node], neighbours: Callable[[Node], list[Node]], barren: set[Node]) -> bool:
-    """Searches the whole graph, whichever devices run it. `barren` keeps the nodes that lead to none."""
+    """Whether following `neighbours` from `start` leads to a product, on whichever device.
+
+    `barren` caches the nodes that are known to lead to none.
+    """
     seen: set[Node] = set()
     pending = list(start)
     while pending:

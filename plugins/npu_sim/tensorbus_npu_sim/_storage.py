@@ -13,12 +13,16 @@ from tensorbus_npu_sim._support import FLOATS
 
 
 def is_view(layer: Layer) -> bool:
-    """Whether its result is its input's bytes, under another shape or with a scale."""
+    """Whether a step only reshapes or rescales its input, and so moves no bytes."""
     return all(op_name(node) in RESHAPES or op_name(node) == "DequantizeLinear" for node in layer.nodes)
 
 
 class Storage:
-    """A tensor is stored in the widest format that it is read in. One that no step reads is an activation."""
+    """The bits for each element of every tensor that a subgraph's steps read or write.
+
+    A tensor is stored in the widest format that it is read in. One that no step reads has the activations'
+    format.
+    """
 
     def __init__(self, layers: Sequence[Layer]) -> None:
         self._bits: dict[Value, float] = {}
@@ -51,7 +55,7 @@ class Storage:
         return self._read_bits[read]
 
     def home(self, value: Value) -> Value:
-        """The tensor whose bytes a value is."""
+        """The tensor that owns a value's bytes: the source of a view, or else the value itself."""
         return self._homes.get(value, value)
 
     def weight_bytes(self) -> int:

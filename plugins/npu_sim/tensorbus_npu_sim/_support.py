@@ -1,4 +1,4 @@
-"""Why a chip cannot take a node."""
+"""Checks a node against a chip's operators, types and limits."""
 
 from __future__ import annotations
 
@@ -13,6 +13,7 @@ FLOATS = ("float32", "float16", "bfloat16")
 
 
 def refusal(node: Node, chip: Chip) -> str | None:
+    """The reason why the chip cannot take a node, or None if it can."""
     name = op_name(node)
     if not chip.has(name):
         key = "without" if name in chip.without else "operators"
@@ -31,7 +32,10 @@ def refusal(node: Node, chip: Chip) -> str | None:
 
 
 def broken_limit(node: Node, chip: Chip, info_of: Callable[[Value], TensorInfo]) -> str | None:
-    """Sizes that are not known yet pass, so ask again at bind."""
+    """Describe the entry of `limits` that a node exceeds, or return None.
+
+    Sizes that are not known yet pass, so the task checks again at bind.
+    """
     name = op_name(node)
     if name not in chip.limits:
         return None

@@ -33,7 +33,10 @@ _WATCHED_LAUNCHES = 4
 
 
 class NpuTask(Task):
-    """Work on constants alone is no step: the steps that need its result have it among their weights."""
+    """A subgraph compiled to steps, for all shapes.
+
+    Nodes that compute on constants alone make no step. Their results are weights of the steps that read them.
+    """
 
     def __init__(self, subgraph: Subgraph, session: Session) -> None:
         self.subgraph = subgraph
@@ -54,9 +57,8 @@ class NpuTask(Task):
                 self.layers.append(Layer(claim.nodes, results, parameters, session))
         self._storage = Storage(self.layers)
         if size := self._storage.weight_bytes():
-            session.allocate(
-                np.dtype(np.uint8), (size,)
-            )  # the room that they take; the host has their values
+            # This only takes the weights' room in DRAM. The host holds their values.
+            session.allocate(np.dtype(np.uint8), (size,))
 
         made = {value: layer for layer in self.layers for node in layer.nodes for value in node.outputs}
         last_reader = made | {read.value: layer for layer in self.layers for read in layer.reads.values()}
@@ -66,7 +68,7 @@ class NpuTask(Task):
                 self.dead[layer].append(value)
 
     def warn_of_underflow(self, layer: Layer) -> None:
-        """Only the model's first, since the layers after it tend to follow."""
+        """Warn of the model's first underflow only, since it tends to cause those in later layers."""
         if self.session.data.setdefault("first_underflow", layer.main) is layer.main:
             self.session.warn(
                 f"underflow at {describe(layer.main)}: its activations are far too small for their range. "
@@ -93,6 +95,8 @@ class NpuTask(Task):
 
 
 class NpuPlan(Plan):
+    """Runs a task's steps, with their estimates for one set of shapes."""
+
     def __init__(self, task: NpuTask, steps: Sequence[Step], fixed: dict[Value, Array]) -> None:
         self.steps = steps
         self._task = task

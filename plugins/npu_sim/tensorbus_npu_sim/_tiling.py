@@ -1,4 +1,4 @@
-"""Cutting a matrix product into tiles that fit the SRAM, and what the array and the DRAM then have to do.
+"""Tiles a matrix product to fit the SRAM, and counts the array's cycles and the DRAM traffic.
 
 A product is [rows, depth] by [depth, columns], with the weights on the right. A tile of each side is held
 twice, so that the next one loads while this one is multiplied, beside one tile of sums.
@@ -44,6 +44,7 @@ class Tiling(NamedTuple):
 
 
 def smallest_tile_bytes(array: tuple[int, int], dataflow: Dataflow, widths: Widths) -> float:
+    """The least SRAM in which the array can compute a product."""
     rows, depth, columns = _fold(array, dataflow)
     return float(2 * depth * (rows * widths.left + columns * widths.right) + rows * columns * widths.sums)
 
@@ -99,7 +100,10 @@ def _fold(array: tuple[int, int], dataflow: Dataflow) -> Sizes:
 
 
 def _array_cycles(product: MatrixProduct, tiles: Sizes, engine: Engine) -> Any:
-    """Each fold streams one axis through the array, which fills and drains for each tile of that axis."""
+    """The array's cycles for one product that is cut into this many tiles along each axis.
+
+    Each fold streams one axis through the array, which fills and drains for each tile of that axis.
+    """
     rows, columns = engine.array
     if engine.dataflow == "adder_tree":
         # A tree sums the channels of one tap. Inputs are broadcast, and the next weights load meanwhile.
@@ -114,7 +118,7 @@ def _array_cycles(product: MatrixProduct, tiles: Sizes, engine: Engine) -> Any:
 
 
 def _tile_sides(size: int, unit: int) -> Array:
-    """Multiples of `unit` that cut an axis into nearly equal tiles, from one tile to the most."""
+    """The tile sizes to try along an axis: multiples of `unit` that cut it into nearly equal tiles."""
     units = math.ceil(size / unit)
     counts = np.ceil(1.25 ** np.arange(math.ceil(math.log(units, 1.25)) + 1))
     return np.unique(np.minimum(np.ceil(units / np.append(1, counts)) * unit, size))

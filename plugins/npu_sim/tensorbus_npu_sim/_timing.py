@@ -1,4 +1,4 @@
-"""What each step of a subgraph is estimated to cost. The array, the vector unit and the DRAM work at once."""
+"""Estimates each step's time, as the slowest of the array, the vector unit and the DRAM."""
 
 from __future__ import annotations
 
@@ -44,7 +44,10 @@ class Timing:
         self._vector_cycles = {layer: math.ceil(self._lane_cycles(layer) / chip.lanes) for layer in layers}
 
     def estimates(self) -> list[Estimate]:
-        """Activations that stay on the chip save traffic but take room from tiles, so try a few shares."""
+        """Estimate each step, with the share of the SRAM for activations that gives the fewest cycles.
+
+        Activations that stay on the chip save traffic but take room from tiles, so a few shares are tried.
+        """
         schedules = [self._schedule(0)]
         for share in _SHARES_FOR_ACTIVATIONS if self._chip.keeps_activations else ():
             try:
@@ -57,7 +60,10 @@ class Timing:
         )
 
     def _schedule(self, budget: float) -> list[Estimate]:
-        """A result stays in the SRAM until its last reader has run, if it fits the budget when it is made."""
+        """Estimate each step when activations may take `budget` bytes of the SRAM.
+
+        A result that fits the budget when it is made stays there until its last reader has run.
+        """
         resident: dict[Value, float] = {}
         estimates = []
         for layer in self._layers:
@@ -131,6 +137,7 @@ class Timing:
         return elements * self._storage.read_bits(read) / 8
 
     def _lane_cycles(self, layer: Layer) -> int:
+        """The cycles that a step's vector work would take on a single lane."""
         nodes = list(layer.nodes[layer.is_product :])
         while layer.is_product and nodes and op_name(nodes[0]) in kinds.AT_THE_ACCUMULATORS:
             del nodes[0]

@@ -1,4 +1,4 @@
-"""src/chip.h, through ctypes."""
+"""Python bindings, through ctypes, for the C simulator that `src/chip.h` declares."""
 
 from __future__ import annotations
 
@@ -20,10 +20,14 @@ _ERRORS = {
 
 
 class Conversion(ctypes.Structure):
+    """The arguments of a quantise or dequantise instruction, laid out as in `chip.h`."""
+
     _fields_ = (*((name, c_int64) for name in ("source", "target", "count", "zero")), ("scale", c_double))
 
 
 class Convolution(ctypes.Structure):
+    """The arguments of a convolve instruction, laid out as in `chip.h`."""
+
     _fields_ = (
         *((name, c_int64) for name in ("x", "weights", "gains", "offsets", "y", "x_zero", "y_zero", "relu")),
         *((name, c_int64) for name in ("batch", "groups", "channels", "filters")),
@@ -40,7 +44,7 @@ def _library() -> ctypes.CDLL:
 
 
 class Chip(Memory):
-    """One chip, powered on at first use. A handle is an address in its memory."""
+    """One simulated chip and its memory, powered on at first use. A handle is an address in that memory."""
 
     capacity: int
 

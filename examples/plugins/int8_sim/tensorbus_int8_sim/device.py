@@ -1,4 +1,4 @@
-"""Which nodes the chip takes."""
+"""The device and its options. It decides which nodes the chip takes."""
 
 from __future__ import annotations
 
@@ -35,6 +35,8 @@ class Int8Options:
 
 
 class Int8Sim(Device):
+    """Takes each calibrated Conv, fused with the BatchNormalization and Relu that follow it."""
+
     name = "int8_sim"
     description = "an int8 convolution engine, simulated in C"
     Options = Int8Options
@@ -70,6 +72,7 @@ class Int8Sim(Device):
 
 
 def _beyond_the_chip(node: Node) -> str | None:
+    """The reason why the chip cannot run a Conv, or None if it can."""
     x, *parameters = (value for value in node.inputs if value is not None)
     if is_constant(x) or not all(map(is_constant, parameters)):
         return "needs constant weights and bias, and an input that is not constant"
@@ -86,6 +89,7 @@ def _beyond_the_chip(node: Node) -> str | None:
 
 
 def _uncalibrated(node: Node, session: Session) -> str | None:
+    """The reason why a Conv's input or output has no calibrated range, or None if both have one."""
     if session.options.calibration is None:
         reason = "takes nothing without the option `calibration`, an .npz file of typical inputs"
         session.warn(reason)

@@ -41,7 +41,7 @@ ACTIVATIONS = NumberFormat.named("int8", scale_rule="asymmetric")
 
 @dataclass(frozen=True)
 class Layer:
-    """One claim, as the chip's `Convolution` but for the addresses of `x` and `y`."""
+    """One fused convolution. `fields` holds the arguments of its `Convolution`, except `x` and `y`."""
 
     step: Step
     x: Value
@@ -50,7 +50,10 @@ class Layer:
 
 
 class ChipTask(Task, Plan):
-    """Shapes are static, so the task is its own plan. Only its borders are float32; the rest is int8."""
+    """A subgraph compiled for the chip. Its inputs and outputs are float32, and all between is int8.
+
+    Shapes are static, so the task is its own plan.
+    """
 
     def __init__(self, chip: Chip, subgraph: Subgraph, session: Session) -> None:
         self._chip = chip
@@ -99,6 +102,7 @@ class ChipTask(Task, Plan):
         return float(scale), int(zero)
 
     def _layer(self, claim: Claim, session: Session) -> Layer:
+        """Quantise a claim's weights, upload them, and describe its convolution."""
         conv, last = claim.nodes[0], claim.nodes[-1]
         x, y = cast(Value, conv.inputs[0]), last.outputs[0]
         if is_constant(x):  # it followed from shapes alone

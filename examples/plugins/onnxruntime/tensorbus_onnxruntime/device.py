@@ -1,4 +1,4 @@
-"""Hands subgraphs to a provider, and learns what it takes by asking it."""
+"""The device, which runs subgraphs on an execution provider of ONNX Runtime."""
 
 from __future__ import annotations
 
@@ -29,6 +29,8 @@ from tensorbus_onnxruntime.provider import BridgeOptions, Provider, cause
 
 
 class Bridge(Device):
+    """Takes every node that the chosen provider can load, except those with a known gap."""
+
     name = "onnxruntime"
     description = "any execution provider of ONNX Runtime"
     Options = BridgeOptions
@@ -37,7 +39,7 @@ class Bridge(Device):
         session.data["provider"] = Provider(session.options)
 
     def supports(self, node: Node, session: Session) -> bool | str:
-        """Load the node alone: what a provider takes depends on its release, and on types and attributes."""
+        """Try to load the node alone, since support depends on the provider's release and on types."""
         inputs = tuple(value for value in dict.fromkeys(node.inputs) if value and not is_constant(value))
         for found in map(info, (*inputs, *node.outputs)):
             if found.kind != "tensor" or found.dtype is None or found.dtype.isbuiltin != 1:
@@ -59,6 +61,8 @@ class Bridge(Device):
 
 
 class BridgeTask(Task):
+    """A subgraph loaded into one `InferenceSession`, which serves all shapes."""
+
     def __init__(self, subgraph: Subgraph, provider: Provider) -> None:
         self.subgraph = subgraph
         self.provider = provider
@@ -75,6 +79,8 @@ class BridgeTask(Task):
 
 
 class BridgePlan(Plan):
+    """Runs a task's session, with the values of the subgraph's parameters for one set of shapes."""
+
     def __init__(self, task: BridgeTask, parameters: dict[Any, Array]) -> None:
         self._task = task
         self._parameters = parameters

@@ -6,7 +6,7 @@ from tensorbus.plugin import Node, attributes, info, op_name
 
 
 def known_gap(node: Node) -> str | None:
-    """What about the node ONNX Runtime 1.32 cannot compute, if anything."""
+    """Describe the case if it is one that ONNX Runtime 1.32 cannot compute. Otherwise return None."""
     op, given = op_name(node), attributes(node)
     shapes = {index: info(value).shape for index, value in enumerate(node.inputs) if value is not None}
     if op in ("ScatterElements", "ScatterND") and given.get("reduction") == "mean":

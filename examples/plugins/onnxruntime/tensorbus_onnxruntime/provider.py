@@ -17,12 +17,16 @@ _FATAL_ONLY = 4  # its errors reach the user as exceptions
 class BridgeOptions:
     provider: str = field(default="CPU", metadata={"help": "the execution provider, such as CUDA or CoreML"})
     provider_options: dict[str, str | int] = field(
-        default_factory=dict, metadata={"help": "passed to the provider, such as {device_id: 1}"}
+        default_factory=dict, metadata={"help": "the provider's own options, such as {device_id: 1}"}
     )
-    threads: int = field(default=0, metadata={"help": "threads for one run; 0 lets it choose", "min": 0})
+    threads: int = field(
+        default=0, metadata={"help": "the threads for one run; 0 lets ONNX Runtime choose", "min": 0}
+    )
 
 
 class Provider:
+    """The execution provider that the options name. Raises `ConfigError` if it is not installed."""
+
     def __init__(self, options: BridgeOptions) -> None:
         self._runtime = _import_runtime()
         self._options = options
@@ -36,7 +40,7 @@ class Provider:
         self.label = f"{self.name} of {version}"
 
     def load(self, subgraph: Subgraph) -> Any:
-        """An `InferenceSession` that runs the whole subgraph on this provider, or else a `Refusal`."""
+        """Return an `InferenceSession` that runs the whole subgraph on this provider, or raise `Refusal`."""
         settings = self._runtime.SessionOptions()
         settings.log_severity_level = _FATAL_ONLY
         settings.intra_op_num_threads = self._options.threads
@@ -62,7 +66,7 @@ class Provider:
 
 
 def cause(error: Exception) -> str:
-    """ONNX Runtime's message on one line, less its prefix."""
+    """ONNX Runtime's message on one line, without its prefix."""
     message = " ".join(str(error).split())
     if "fallback to CPU EP has been explicitly disabled" in message:
         return "it would run on ONNX Runtime's CPU instead"
@@ -70,7 +74,7 @@ def cause(error: Exception) -> str:
 
 
 def _import_runtime() -> Any:
-    """Late, since every runtime imports every plugin."""
+    """Import ONNX Runtime with its telemetry off, and only now: every runtime imports every plugin."""
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"
     try:
         onnxruntime = import_real("onnxruntime")  # under `tensorbus exec`, the name leads to a stand-in

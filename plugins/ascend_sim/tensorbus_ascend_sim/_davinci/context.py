@@ -56,7 +56,7 @@ class ModelContext:
             launched.append(plan)
 
     def operation(self, node: Node) -> Operation:
-        """The node's shape rule with its custom kernel, or else with the core's."""
+        """The node as an `Operation`, which computes with its custom kernel if it has one."""
         operator = self.session.operators.get(op_name(node)) or reference_operator(node)
         kernel = self.kernels.get(op_name(node))
         return Operation(node, operator if kernel is None else dataclasses.replace(operator, kernel=kernel))
@@ -64,7 +64,7 @@ class ModelContext:
     def call(
         self, node: Node, operation: Operation, inputs: Sequence[Array | None], expected: Sequence[TensorInfo]
     ) -> list[Array]:
-        """Run a custom kernel on read-only inputs, and hold its results to the node's shape rule."""
+        """Run a custom kernel on read-only inputs, and check its results against the node's shape rule."""
         results = operation.compute(
             [None if array is None else np.broadcast_to(array, array.shape) for array in inputs]
         )

@@ -1,4 +1,4 @@
-"""What a task is estimated to cost on the chip, and what bounds it.
+"""Estimates a task's time on the chip, and what bounds it.
 
 A core's pipes work at once, so the slowest mostly decides: `cube`, `vector`, `l1` (feeding L0A and L0B) or
 `l2`. Beside them runs the `memory` that all cores share. A very small task is bound by its `launch`.
@@ -18,10 +18,10 @@ from tensorbus_ascend_sim._hardware.chips import Chip
 
 
 class FittedConstants(NamedTuple):
-    """What no data sheet gives. `python -m benchmarks.ascend fit` fits these to published throughputs.
+    """The constants that no data sheet gives, as `python -m benchmarks.ascend fit` fits them.
 
     Attributes:
-        run_microseconds, launch_microseconds: to start a task list, and each of its tasks.
+        run_microseconds, launch_microseconds: the time to start a task list, and each of its tasks.
         cube_slowdown: the cube's time, over that at its peak.
         l2_share: half of a task's reads miss L2 when its tensors take this share of it.
         write_share: how much of a write that misses L2 holds the task up.
@@ -61,6 +61,7 @@ _TILE_SIDES = (1, 2, 3, 4, 6, 8, 12, 16)
 def estimate(
     work: Work, chip: Chip, precision_mode: str = _CHECKED_MODE, fitted: FittedConstants = FITTED
 ) -> Estimate:
+    """Estimate a task's time: its launch, its slowest pipe, and a share of the other pipes' time."""
     hertz = chip.clock_mhz * 1e6
     times = {"memory": _memory_traffic(work, chip, fitted) / (chip.memory_gb_per_s * 1e9)}
     launch = work.starts_run * fitted.run_microseconds * 1e-6
@@ -85,6 +86,7 @@ def estimate(
 
 
 def accuracy_note(chip: Chip) -> str:
+    """A sentence that tells the user how accurate the estimates are for this chip."""
     if chip.name != _CHECKED_CHIP:
         return "Their accuracy on this chip is not known."
     mean, worst = SPREAD
@@ -92,7 +94,10 @@ def accuracy_note(chip: Chip) -> str:
 
 
 def _memory_traffic(work: Work, chip: Chip, fitted: FittedConstants) -> float:
-    """The larger a task's tensors, the more of them have left L2. A weight must outlast a whole run there."""
+    """The bytes of a task that miss the L2 cache.
+
+    The larger its tensors, the more of them miss. A weight hits only if it stays cached for a whole run.
+    """
     room, own = chip.l2_mib * 2**20 * fitted.l2_share, work.read + work.weights + work.written
 
     def missed(footprint: float) -> float:
@@ -103,6 +108,7 @@ def _memory_traffic(work: Work, chip: Chip, fitted: FittedConstants) -> float:
 
 
 def _core_cycles(work: Work, chip: Chip, fitted: FittedConstants) -> dict[str, float]:
+    """The cycles of each pipe of a core, with the work spread over all cores."""
     cores = chip.ai_cores if work.product else max(chip.vector_cores, chip.ai_cores)
     passed = (
         work.computed

@@ -33,7 +33,7 @@ _OPSET = 23
 
 
 class HostGraph:
-    """Nodes in canonical form, with the model's own symbols, so one compile serves all sizes."""
+    """Builds a graph for the host. Its shapes keep the model's symbols, so one compile serves all sizes."""
 
     def __init__(self, session: Session) -> None:
         self._session = session
@@ -43,7 +43,7 @@ class HostGraph:
         self._numbers = itertools.count()
 
     def input(self, found: TensorInfo, order: Order | None = None) -> Value:
-        """An argument whose axes lie in `order`. The value has them as `found` does."""
+        """Add an input whose axes are stored in `order`, and return it with its axes as in `found`."""
         if order is None or order == tuple(sorted(order)):
             self._inputs.append(self._value(TensorInfo(found.dtype, found.shape)))
             return self._inputs[-1]
@@ -51,7 +51,7 @@ class HostGraph:
         return self.transposed(stored, tuple(map(order.index, range(len(order)))))
 
     def parameter(self, found: TensorInfo) -> Value:
-        """An argument that decides shapes. These follow the inputs."""
+        """Add an input that decides shapes."""
         self._parameters.append(self._value(found))
         return self._parameters[-1]
 
@@ -81,7 +81,7 @@ class HostGraph:
         return output
 
     def like(self, node: ir.Node, inputs: Sequence[Value | None]) -> Sequence[Value]:
-        """One of the model's nodes, on inputs that may have other types than it declares."""
+        """Add a copy of one of the model's nodes, whose inputs may have other types than the original's."""
         operation = Operation(node, self._session.operators[op_name(node)])
         inferred = operation.infer([None if value is None else info(value) for value in inputs])
         results = [
@@ -110,7 +110,7 @@ class HostGraph:
         return outputs
 
     def compile(self, outputs: Sequence[Value]) -> HostFunction:
-        """The function takes the inputs, and then the parameters."""
+        """Compile the graph to a function that takes the inputs, and then the parameters."""
         subgraph = Subgraph(
             "task", tuple(self._nodes), tuple(self._inputs), tuple(outputs), tuple(self._parameters)
         )

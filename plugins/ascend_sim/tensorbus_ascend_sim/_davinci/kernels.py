@@ -1,8 +1,8 @@
-"""How a task is computed.
+"""Computes tasks on the host, with the chip's float16 behaviour.
 
 A task normally runs as one host function, in which overflow gives infinity. If anything that is not finite
 comes out, it runs again node by node in float32, to find what overflowed and to saturate as the chip does.
-So it does if next to nothing comes out, to find what underflowed.
+It also runs again if a result is almost zero, to find what underflowed.
 """
 
 from __future__ import annotations
@@ -41,7 +41,7 @@ _FEWEST_FOR_HOST = 4096
 
 
 class Rounding:
-    """float32 to float16, through the host, which is many times quicker at it than NumPy."""
+    """Rounds float32 to float16 with the host's kernels, which are many times quicker at it than NumPy."""
 
     def __init__(self, session: Session) -> None:
         graph = HostGraph(session)
@@ -58,7 +58,7 @@ class Kernel:
     """A task that is ready to run.
 
     Attributes:
-        arguments: the tensors that `run` is given, as views with their axes as they lie.
+        arguments: the tensors that `run` is given, as views with their axes in storage order.
     """
 
     def __init__(
@@ -81,6 +81,7 @@ class Kernel:
         self.arguments = whole.arguments
 
     def run(self, arguments: Sequence[Array], results: Sequence[Array], launch: Launch) -> None:
+        """Compute the task into `results`, and check those for overflow and underflow."""
         self._function(*arguments, out=results)
         for index in self._watched:
             bits = peak_bits(results[index])
@@ -90,7 +91,10 @@ class Kernel:
                 return self._run_node_by_node(arguments, results, launch)
 
     def _may_have_lost(self, bits: int, arguments: Sequence[Array]) -> bool:
-        """Nothing but zeros is often right, as for a mask. A product of what is not zero seldom gives it."""
+        """Whether a result whose largest magnitude has these few `bits` may have underflowed.
+
+        All zeros is often right, as for a mask, but seldom for a product of nonzero inputs.
+        """
         if bits:
             return not self._fades
         return self._only_scales and all(array.any() for array in arguments)
@@ -120,7 +124,7 @@ class Kernel:
 
 
 class CustomKernel:
-    """A task that is a user's Python callable."""
+    """Runs a task through a custom AI CPU kernel, which is a user's Python callable."""
 
     def __init__(self, task: KernelTask, context: ModelContext, constants: Constants) -> None:
         (self._op,) = task.ops
@@ -142,11 +146,12 @@ class CustomKernel:
 
 
 def in_model_order(array: Array, order: Order) -> Array:
+    """Transpose an array that is stored in `order` back to the model's order of axes."""
     return array.transpose([order.index(axis) for axis in range(len(order))])
 
 
 class _Function:
-    """Ops as one host function. An `exact` one has its axes in the model's order, and rounds nothing."""
+    """Ops compiled to one host function. An `exact` one keeps the model's axis order, and rounds nothing."""
 
     function: HostFunction
 

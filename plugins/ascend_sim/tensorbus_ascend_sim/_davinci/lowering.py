@@ -1,4 +1,4 @@
-"""From a known subgraph to its task list: fusion, precision and layouts."""
+"""Lowers a known subgraph to its task list, and decides its fusion, precision and layouts."""
 
 from __future__ import annotations
 
@@ -51,7 +51,7 @@ def lower(subgraph: Subgraph, context: ModelContext) -> TaskList:
 
 
 def dequantiser(value: Value | None) -> Node | None:
-    """The DequantizeLinear that makes the value from 8-bit integers."""
+    """The DequantizeLinear that makes the value from 8-bit integers, or None."""
     node = None if value is None else value.producer()
     if node is None or op_name(node) != "DequantizeLinear" or node.inputs[0] is None:
         return None
@@ -59,7 +59,7 @@ def dequantiser(value: Value | None) -> Node | None:
 
 
 def quantised_operands(node: Node, offer: Offer) -> list[Node]:
-    """The free dequantisers that a product alone reads."""
+    """The unclaimed DequantizeLinear nodes whose results only this product reads."""
     if op_name(node) not in PRODUCTS or node not in offer:
         return []
     sources = (
@@ -71,6 +71,8 @@ def quantised_operands(node: Node, offer: Offer) -> list[Node]:
 
 
 class _Lowering:
+    """Builds a subgraph's `task_list`."""
+
     def __init__(self, subgraph: Subgraph, context: ModelContext) -> None:
         self.task_list = TaskList()
         self._subgraph = subgraph
@@ -100,7 +102,7 @@ class _Lowering:
         )
 
     def _is_absorbed(self, node: Node) -> bool:
-        """A DequantizeLinear that only int8 products read. They take its integers."""
+        """Whether the node is a DequantizeLinear that only int8 products read, so that it needs no task."""
         result = node.outputs[0]
         return (
             dequantiser(result) is node
@@ -115,7 +117,7 @@ class _Lowering:
         return op_name(node) in RESHAPES | {"Transpose"} and not self._assigned[node].is_custom
 
     def _groups(self) -> Iterator[list[Node]]:
-        """The nodes of each task: one node, and the elementwise nodes that alone read on from it."""
+        """Group the nodes into tasks: each is one node and the chain of elementwise nodes fused after it."""
         nodes = [
             n for n in self._subgraph.nodes if n not in self._tensors.folded and not self._is_absorbed(n)
         ]
@@ -153,6 +155,7 @@ class _Lowering:
         return FLOAT16 if dtype == FLOAT32 and self._assigned[node].half else dtype
 
     def _view(self, node: Node) -> None:
+        """Lower a reshape or a Transpose to a view of its input."""
         source, result = node.inputs[0], node.outputs[0]
         assert source is not None
         if self._tensors.is_fixed(source):
@@ -236,7 +239,7 @@ class _Lowering:
         return tensor if format is None else self._tensors.as_format(tensor, format, node)
 
     def _input_format(self, node: Node, position: int, value: Value) -> Format | None:
-        """None if any format will do."""
+        """The format in which a node needs an input, or None if any will do."""
         name = op_name(node)
         if self._assigned[node].unit == "aicpu":
             return "ND"
@@ -271,6 +274,7 @@ class _Lowering:
         return dataclasses.replace(result, format=format, order=order)
 
     def _output(self, index: int, value: Value) -> None:
+        """Put a result in the subgraph's output buffer, with a copy only if its type or layout needs one."""
         node = value.producer()
         assert node is not None
         dtype = dtype_of(value)

@@ -20,7 +20,7 @@ _ELEMENTS_AT_ONCE = 1 << 20
 
 
 class DavinciModel:
-    """A known subgraph as a task list.
+    """A known subgraph's task list, with its weights and kernels once `init` has loaded them.
 
     Attributes:
         memory_size: the bytes of its feature-map block, for the largest shapes so far.
@@ -69,7 +69,7 @@ class DavinciModel:
         return plan
 
     def check_fits(self, memory_size: int) -> None:
-        """Refuse what even an empty chip could not hold, so that another device may take it."""
+        """Raise `Refusal` if even an empty chip could not hold the model, so that another device takes it."""
         chip = self.context.chip
         if self.weight_size + memory_size > chip.memory_bytes:
             raise Refusal(
@@ -88,6 +88,7 @@ class DavinciModel:
         return np.ndarray(info(tensor.value).static_shape, tensor.dtype, self._weights, tensor.storage.index)
 
     def _load_weight(self, tensor: HeldTensor, rounding: Rounding) -> None:
+        """Copy a constant into the weight block, and report if it overflows or underflows in float16."""
         assert tensor.storage.contents is not None
         source, target = tensor.storage.contents(), self._constant(tensor)
         if tensor.dtype != FLOAT16 or source.dtype == FLOAT16:

@@ -1,4 +1,4 @@
-"""Rounding to float16, and what happens to values beyond its range."""
+"""Detects values beyond float16's range, and saturates them as the chip does."""
 
 from __future__ import annotations
 
@@ -20,7 +20,10 @@ _greatest = np.maximum.reduce
 
 
 def peak_bits(half: Array) -> int:
-    """The bits of the largest magnitude. NumPy has quick loops for integers and none for float16."""
+    """The bit pattern of the largest magnitude in a float16 array.
+
+    It compares integers, since NumPy has quick loops for those and none for float16.
+    """
     if not half.size:
         return 0
     return max(int(_greatest(half.view(_INT16), None)), int(_greatest(half.view(_UINT16), None)) - _SIGN)
@@ -33,7 +36,7 @@ def has_non_finite(half: Array) -> bool:
 def limited(
     exact: Array, inputs: Sequence[Array], node: Node, label: str, context: ModelContext, launch: Launch
 ) -> Array:
-    """A node's result as the chip leaves it before rounding. Overflow is counted, and the first is named.
+    """Count and report a result's float16 overflow, and saturate the result if the chip does.
 
     An infinity that the node only passes on from its inputs is no overflow.
     """

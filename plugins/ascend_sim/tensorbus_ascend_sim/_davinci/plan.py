@@ -37,7 +37,10 @@ _BYTES = np.dtype(np.uint8)
 
 
 class DavinciPlan(Plan):
-    """Its buffers are the feature-map block, the inputs, the outputs and the parameters, in that order."""
+    """Runs a task list for one set of shapes.
+
+    Its buffers are numbered in this order: the feature-map block, the inputs, the outputs and the parameters.
+    """
 
     def __init__(
         self,
@@ -100,7 +103,7 @@ class DavinciPlan(Plan):
         return outputs
 
     def _record(self, launch: Launch, first: int, end: int, now: int) -> int:
-        """The tasks that move no bytes take no time here, but have their estimates."""
+        """Record steps `first` up to `end`, which ran no kernel, as taking no time on the host."""
         for step in self.steps[first:end]:
             launch.record(step, now, now)
         return end + 1
@@ -119,6 +122,7 @@ class DavinciPlan(Plan):
 
 
 def _lifetimes(tasks: Sequence[KernelTask], binding: Binding) -> dict[Storage, Lifetime]:
+    """The size, and the first and last task, of each storage in the feature-map block."""
     lifetimes: dict[Storage, Lifetime] = {}
     for index, task in enumerate(tasks):
         for tensor in (*task.inputs, *task.outputs):

@@ -7,7 +7,10 @@ from tensorbus_ascend_sim._davinci.tasks import FRACTAL
 
 
 def product_of(node: Node, binding: Binding) -> MatrixProduct | None:
-    """A convolution's narrow groups share a fractal, along its diagonal."""
+    """A node's matrix product as the cube computes it, or None if it has none.
+
+    A convolution's narrow groups share one fractal, along its diagonal.
+    """
     product = MatrixProduct.of(node, binding)
     if product is None or "Conv" not in op_name(node):
         return product

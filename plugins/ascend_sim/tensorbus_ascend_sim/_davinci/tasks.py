@@ -1,4 +1,7 @@
-"""A task list, which holds for any shapes."""
+"""The data types of a task list, which is the same for all shapes.
+
+A fractal is the block of 16 x 16 elements (16 x 32 in 8-bit types) that the cube, the matrix unit, works on.
+"""
 
 from __future__ import annotations
 
@@ -106,7 +109,7 @@ class KernelTask:
 
 @dataclass
 class TaskList:
-    """`kernels` says how each node is run."""
+    """A subgraph's tasks in running order, and its weights. `kernels` names what runs each node."""
 
     tasks: list[KernelTask] = field(default_factory=list)
     weights: list[HeldTensor] = field(default_factory=list)
@@ -115,6 +118,7 @@ class TaskList:
 
 
 def plain_order(value: Value) -> Order:
+    """The order of a value's axes in a C-contiguous array."""
     return tuple(range(info(value).rank or 0))
 
 

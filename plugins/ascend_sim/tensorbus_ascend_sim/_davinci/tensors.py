@@ -1,4 +1,4 @@
-"""The tensors of a task list in the making, and the conversions between their types and layouts."""
+"""Tracks the tensors of a task list during lowering, and converts between their types and layouts."""
 
 from __future__ import annotations
 
@@ -29,9 +29,11 @@ _FOLDED = RESHAPES | {"QuantizeLinear", "DequantizeLinear", "Transpose", "Cast"}
 
 
 class Tensors:
-    """Attributes:
-    held: each value that has been computed, as its task left it.
-    folded: the nodes that only rearrange or requantise weights, which is done while loading them.
+    """The tensors of a task list that is being built. A conversion adds its task once, and is then reused.
+
+    Attributes:
+        held: each value that has been computed, as its task left it.
+        folded: the nodes that only rearrange or requantise weights, which is done while loading them.
     """
 
     def __init__(self, subgraph: Subgraph, context: ModelContext, task_list: TaskList) -> None:
@@ -54,6 +56,7 @@ class Tensors:
                 self.folded.add(node)
 
     def is_fixed(self, value: Value) -> bool:
+        """Whether a value is a constant, or is folded to one while loading."""
         return is_constant(value) or value.producer() in self.folded
 
     def shape_constant(self, value: Value) -> HeldTensor:
@@ -62,6 +65,7 @@ class Tensors:
         return new_tensor(value, dtype_of(value), storage=storage)
 
     def weight(self, value: Value, dtype: DType, format: Format = "ND") -> HeldTensor:
+        """Give a constant its place in the weight block, once for each type that it is read in."""
         if (value, dtype) not in self._weights:
             storage = Storage(value.name or "", "weights", self._list.weight_size, self._contents(value))
             tensor = self._weights[value, dtype] = new_tensor(value, dtype, format=format, storage=storage)
@@ -83,7 +87,7 @@ class Tensors:
         return tensor if tensor.format == format else self._converted[tensor, format]
 
     def as_plain(self, tensor: HeldTensor, node: Node) -> HeldTensor:
-        """In ND and in C order, so that any shape can be laid over it."""
+        """Convert a tensor to the format ND in C order, so that it can be reshaped without a copy."""
         if tensor.is_plain:
             return self.as_format(tensor, "ND", node)
         if (tensor, None) not in self._converted:
@@ -92,12 +96,13 @@ class Tensors:
         return self._converted[tensor, None]
 
     def copy(self, label: str, source: HeldTensor, target: HeldTensor, node: Node) -> HeldTensor:
+        """Add a task that copies `source` to `target`, for the sake of `node`."""
         op = Op(node, (source,), (target,), converts=True)
         self._list.tasks.append(KernelTask(label, "vector", (node,), (source,), (target,), (op,)))
         return target
 
     def account(self, label: str, source: HeldTensor, view: HeldTensor, node: Node) -> HeldTensor:
-        """A task that costs the chip time and memory, where a view serves the simulator."""
+        """Add a task that costs the chip time and memory, but for which the simulator needs only a view."""
         target = dataclasses.replace(view, copy=Storage(f"{view.value.name} ({label} to {view.format})"))
         self._list.tasks.append(KernelTask(label, "vector", (node,), (source,), (target,)))
         return target

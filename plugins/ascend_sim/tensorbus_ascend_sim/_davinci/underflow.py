@@ -1,4 +1,4 @@
-"""Values that are too small for float16. Some always are, so only those that spoil a result are reported."""
+"""Reports values that are too small for float16. Some always are, so only those that spoil a result count."""
 
 from __future__ import annotations
 
@@ -28,7 +28,11 @@ def faint_peak(exact: Array) -> float:
 
 
 def report_constant(name: str | None, peak: float, scales: bool, context: ModelContext) -> None:
-    """A constant that is only added, as an epsilon is, does no harm until something divides by the sum."""
+    """Warn of a constant that is too small for float16, if it scales a result.
+
+    One that is only added, as an epsilon is, is just remembered. It does no harm until something divides by
+    the sum.
+    """
     if scales:
         context.session.warn(f"float16 underflow: constant {name!r} holds at most {peak:.3g}. {_ADVICE}")
     else:
@@ -36,7 +40,7 @@ def report_constant(name: str | None, peak: float, scales: bool, context: ModelC
 
 
 def report_result(exact: Array, node: Node, label: str, context: ModelContext, launch: Launch) -> None:
-    """Report a result that is lost as a whole."""
+    """Report a result if all its values are too small for float16."""
     if op_name(node) not in FADING and faint_peak(exact):
         what = f"its whole result is smaller than {FAINT:.0e}"
         _report(what, int(np.count_nonzero(exact)), node, label, context, launch)

@@ -55,7 +55,7 @@ _AI_CORE_TYPES = _names("float32 float16 bool int8 uint8 int16 uint16 int32 uint
 
 
 class Assignment(NamedTuple):
-    """With `half`, the node's float32 tensors are held as float16."""
+    """The unit that runs a node. With `half`, the node's float32 tensors are held as float16."""
 
     unit: Unit
     half: bool = False
@@ -63,11 +63,12 @@ class Assignment(NamedTuple):
 
     @property
     def kernel(self) -> str:
-        """The label in a placement."""
+        """The name of the kernel that a placement shows."""
         return "aicpu custom" if self.is_custom else self.unit
 
 
 def assign(node: Node, context: ModelContext) -> Assignment:
+    """Choose a node's unit and precision, from its operator, its types and the options."""
     name, options = op_name(node), context.options
     if name in context.kernels:
         return Assignment("aicpu", is_custom=True)
@@ -95,7 +96,10 @@ def assign(node: Node, context: ModelContext) -> Assignment:
 
 
 def _is_dequantising(node: Node) -> bool:
-    """Part of scaling an integer product's int32 sums, which float16 could hold neither side of."""
+    """Whether the node helps to scale an integer product's int32 sums, which must stay in float32.
+
+    In float16 the sums would overflow, and their scales underflow.
+    """
     name = op_name(node)
     sources = [each for value in node.inputs if value is not None and (each := value.producer()) is not None]
     if name == "Cast":

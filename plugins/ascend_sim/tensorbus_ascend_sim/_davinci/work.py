@@ -1,4 +1,4 @@
-"""What each task of a task list asks of the chip, in bytes and in products."""
+"""Counts the bytes and the multiplications of each task, as input for the cost model."""
 
 from __future__ import annotations
 
@@ -34,18 +34,18 @@ _NORMALISING = frozenset(name for name in ROWS if not name.startswith("Reduce"))
 
 @dataclass(frozen=True)
 class Work:
-    """What a task asks of the chip. Sizes are in bytes.
+    """The amounts of work in one task. Sizes are in bytes.
 
     Attributes:
-        read, written: of feature maps.
+        read, written: the feature maps that it reads and writes.
         border: how much of `read` is the subgraph's own inputs, which never start in L2.
-        weights: that it reads. `all_weights` are the subgraph's, which compete for L2.
-        computed: through the vector unit or the AI CPU, counted once for each instruction.
-        transcendental: through Sigmoid, Gelu and their like, which are series of many instructions.
-        normalised: in a softmax or a norm, which reduces each row several times.
-        rearranged: in a transpose or a change of layout.
-        ragged: moved to or from fractals that they do not fill, so in small pieces.
-        launches: 0 for a task that rides on another.
+        weights: the weights that it reads. `all_weights` are the subgraph's, which compete for L2.
+        computed: what passes through the vector unit or the AI CPU, counted once for each instruction.
+        transcendental: what passes through Sigmoid, Gelu and their like, which take many instructions.
+        normalised: what passes through a softmax or a norm, which reduces each row several times.
+        rearranged: what passes through a transpose or a change of layout.
+        ragged: what moves to or from fractals that it does not fill, so in small pieces.
+        launches: 1, or 0 for a task that is fused into another.
         starts_run: it is the first of its task list.
     """
 
@@ -67,12 +67,14 @@ class Work:
 
 
 def work_of(task_list: TaskList, binding: Binding) -> list[Work]:
-    """One for each task."""
+    """The `Work` of each task, for one set of shapes."""
     accounts = _Accounts(task_list, binding)
     return [accounts.work(task, starts_run=not index) for index, task in enumerate(task_list.tasks)]
 
 
 class _Accounts:
+    """Counts each task's work, given which other tasks read its results."""
+
     def __init__(self, task_list: TaskList, binding: Binding) -> None:
         self._binding = binding
         self._all_weights = task_list.weight_size
@@ -128,7 +130,7 @@ class _Accounts:
         )
 
     def _follow_picture(self, aipp: KernelTask) -> None:
-        """AIPP costs nothing of its own where it feeds convolutions, which then read the picture's bytes."""
+        """Mark an AIPP task as free if it feeds only convolutions, which then read the picture's bytes."""
         chain = [aipp]
         while len(readers := self._readers[_storage(chain[-1].outputs[0])]) == 1:
             if _name(readers[0]) not in ("TransData", "QuantizeLinear"):
@@ -139,11 +141,12 @@ class _Accounts:
             self._pictures.add(_storage(chain[-1].outputs[0]))
 
     def _is_stored(self, result: HeldTensor) -> bool:
-        """Not if all that read it quantise it before it leaves the core."""
+        """Whether a result is written to memory. It is not if all its readers quantise it in the core."""
         readers = self._readers[_storage(result)]
         return not readers or not all(each.is_epilogue for each in readers)
 
     def _is_ragged(self, task: KernelTask, name: str) -> bool:
+        """Whether a Concat or TransData moves parts that do not fill their fractals."""
         shape = self._binding.shape
         if name == "Concat" and attributes(task.nodes[0])["axis"] == 1:
             parts = task.inputs
@@ -173,5 +176,5 @@ def _storage(tensor: HeldTensor) -> Storage:
 
 
 def _name(task: KernelTask) -> str:
-    """The operator that it starts with, or the kind of conversion that it is."""
+    """The task's first operator, or the kind of conversion that it is."""
     return op_name(task.nodes[0]) if task.ops and not task.ops[0].converts else task.label

@@ -46,7 +46,7 @@ class HybridModel(ModelContext):
 
     @property
     def memory_size(self) -> int:
-        """The feature-map block, which its subgraphs use in turn, for the largest shapes so far."""
+        """The bytes of the feature-map block that its subgraphs share, for the largest shapes so far."""
         return max((model.memory_size for model in self.davinci_models), default=0)
 
     @property

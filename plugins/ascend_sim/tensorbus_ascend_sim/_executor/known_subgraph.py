@@ -25,7 +25,7 @@ class KnownNodeTask(Task):
 
     @classmethod
     def load(cls, subgraph: Subgraph, hybrid: HybridModel) -> KnownNodeTask:
-        """Compile the subgraph, file a buffer for its weights under its name, and initialise it."""
+        """Compile the subgraph, allocate the buffer for its weights, and initialise it."""
         task = cls(subgraph, hybrid)
         model = task.davinci_model
         model.check_fits(0)
@@ -43,7 +43,7 @@ class KnownNodeTask(Task):
         self.init_davinci_model(self._weight_buffer)
 
     def init_davinci_model(self, weight_buffer: Buffer | None) -> None:
-        """The one step that touches the device. With it patched out, a model binds and has estimates."""
+        """Load the weights and kernels. With this patched out, a model still binds and has estimates."""
         self.davinci_model.init(weight_buffer)
 
     def bind(self, binding: Binding) -> Plan:

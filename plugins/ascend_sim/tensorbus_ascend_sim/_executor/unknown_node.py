@@ -1,4 +1,4 @@
-"""The executors of a node whose shapes only its own run tells."""
+"""The executors of an unknown node: one whose output shapes are known only once it has run."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from tensorbus_ascend_sim._executor.hybrid_model import HybridModel
 
 
 class NodeTask(Task):
-    """An unknown node on the AI Core or the AI CPU. Its outputs are allocated once it has sized them."""
+    """Runs an unknown node on the AI Core or the AI CPU, and allocates its outputs afterwards."""
 
     workspace_bytes = 0
 
@@ -29,6 +29,7 @@ class NodeTask(Task):
         self.prepare()
 
     def prepare(self) -> None:
+        """Make the node ready for `compute`. Subclasses override both."""
         self._function = self.hybrid.session.host.compile(self.subgraph)
 
     def compute(self, arrays: Sequence[Array], binding: Binding) -> Sequence[Array]:
@@ -36,6 +37,7 @@ class NodeTask(Task):
         return self._function(*arrays)
 
     def step(self, binding: Binding) -> Step:
+        """The node's step, with an estimate from the sizes that are known before it runs."""
         read, written = (
             sum(found.nbytes for found in map(binding.info, values) if found.is_static)
             for values in (self.subgraph.inputs, self.subgraph.outputs)
@@ -64,6 +66,7 @@ class CustomNodeTask(NodeTask):
         return [results[self.node.outputs.index(value)] for value in self.subgraph.outputs]
 
     def operands(self, arrays: Sequence[Array], binding: Binding) -> list[Any]:
+        """The node's inputs in its own order, constants included."""
         given = dict(zip((*self.subgraph.inputs, *self.subgraph.parameters), arrays, strict=True))
         return [
             None if value is None else given[value] if value in given else binding.value(value)

@@ -48,6 +48,7 @@ class Aipp:
     padding_value: float = 0.0
 
     def source_shape(self, batch: int, height: int, width: int) -> tuple[int, ...]:
+        """The shape of the uint8 input for pictures of this size."""
         rows = height * 3 // 2 if self.source_format == YUV420SP else height
         return batch, rows, width, BYTES_PER_PIXEL[self.source_format]
 
@@ -66,6 +67,7 @@ class Aipp:
         return batch, self.channels, height, width
 
     def apply(self, source: Array) -> Array:
+        """Preprocess pictures: swap channels, crop, convert colours, normalise and pad."""
         pixels = self._pixels(source)
         if self.crop:
             top, left, height, width = self.crop

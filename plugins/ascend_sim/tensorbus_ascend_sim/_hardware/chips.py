@@ -1,4 +1,4 @@
-"""The chips, which are YAML data: the package's own file, and any of the user's."""
+"""Reads the chips' figures from YAML: the package's own file, and any that the user adds."""
 
 from __future__ import annotations
 
@@ -72,7 +72,7 @@ def chips(extra: Path | None = None) -> dict[str, Chip]:
 
 
 def find_chip(soc: str = DEFAULT_SOC, extra: Path | None = None) -> Chip:
-    """The chip of that name, in any letter case, or a `ConfigError`."""
+    """Find a chip by its name, in any letter case, or raise `ConfigError`."""
     known = chips(extra)
     for name, chip in known.items():
         if name.lower() == soc.strip().lower():

@@ -19,12 +19,13 @@ TOOLKIT = Provision(
 
 
 def settings_variable(settings: Mapping[str, Any]) -> dict[str, str]:
-    """The variable that gives a process these settings, on top of the inherited ones."""
+    """The environment variable that gives a process these settings, on top of the inherited ones."""
     merged = {**inherited_settings(), "version": 1, **settings}
     return {SETTINGS_VARIABLE: json.dumps(merged, default=os.fspath)}
 
 
 def inherited_settings() -> dict[str, Any]:
+    """The settings in this process's environment."""
     try:
         return dict(json.loads(os.environ.get(SETTINGS_VARIABLE) or "{}"))
     except (ValueError, TypeError) as error:

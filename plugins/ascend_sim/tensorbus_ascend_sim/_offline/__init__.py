@@ -1,1 +1,1 @@
-"""Offline models at work: `atc` builds them, and they load as themselves or as their twins."""
+"""Builds offline models (`.om` files) as `atc` does, and loads them or their twins."""

@@ -1,4 +1,4 @@
-"""The file that `--insert_op_conf` names: protobuf text, with one `aipp_op` block for each treated input."""
+"""Reads the file of `--insert_op_conf`: protobuf text, with an `aipp_op` block for each picture input."""
 
 from __future__ import annotations
 
@@ -57,6 +57,7 @@ def _file_class() -> Any:
 
 
 def read_aipp_config(path: Path) -> list[AippBlock]:
+    """Parse a file into its blocks, or raise `ConfigError`."""
     try:
         # Comments come in any encoding, and all that matters is ASCII.
         parsed = text_format.Parse(path.read_text("utf-8-sig", errors="replace"), _file_class()())
@@ -89,13 +90,14 @@ class AippBlock:
         return ConfigError(f"--insert_op_conf: {self._path}: {problem}")
 
     def input_among(self, names: list[str]) -> str:
+        """The name of the input that the block is for."""
         name: str = self._fields.related_input_name
         if name and name not in names:
             raise self.error(f"related_input_name: there is no input {name!r}.{did_you_mean(name, names)}")
         return name or names[int(self._number("related_input_rank", 0, len(names) - 1))]
 
     def fit(self, shape: Dims, dtype: str, channels_last: bool, chip: Chip) -> tuple[Aipp, Dims]:
-        """The preprocessing that gives an input of this shape, and the shape of its source."""
+        """Check the block against a model's input, and return its preprocessing and its source's shape."""
         fields, source_format = self._fields, self._source_format()
         if len(shape) != 4 or dtype not in ("float32", "float16", "uint8"):
             raise self.error(f"AIPP gives four dimensions of floats or uint8, not {dtype} {list(shape)}")

@@ -149,7 +149,7 @@ def _warn(message: str) -> None:
 def _insert_aipp(
     graph: ir.Graph, config: Path, channels_last: bool, chip: Chip, halves: list[str], ranged: Collection[str]
 ) -> list[str]:
-    """Return the names of the inputs that now take pictures."""
+    """Insert a config's AIPP nodes, and return the names of the inputs that now take pictures."""
     shapes, treated = edits.input_shapes(graph), list[str]()
     for block in read_aipp_config(config):
         name = block.input_among(list(shapes))
@@ -225,6 +225,7 @@ def _input_shapes(flag: str, text: str | None) -> tuple[dict[str, Dims], dict[st
 
 
 def _ends(dim: str) -> tuple[int, int]:
+    """The lowest and highest size of a dimension that is written as `8`, `2~8` or `-1`."""
     first, tilde, last = dim.partition("~")
     low, high = int(first), int(last if tilde else first)
     if (low, tilde) == (DYNAMIC, ""):

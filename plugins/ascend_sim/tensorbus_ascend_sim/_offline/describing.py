@@ -1,4 +1,4 @@
-"""The description of a graph, from compiling it."""
+"""Works out a model's `ModelDescription` by compiling its graph."""
 
 from __future__ import annotations
 
@@ -20,13 +20,13 @@ TARGET_TYPE = "MINI"
 
 
 class _HoldsModels(Protocol):
-    """The device, as far as describing needs it."""
+    """The part of `AscendDevice` that this module needs. Importing the class would be circular."""
 
     def hybrid_model(self, model: Model) -> HybridModel: ...
 
 
 def tensors_of(specs: Sequence[Any]) -> tuple[TensorDescription, ...]:
-    """A compiled model's `inputs` or `outputs`."""
+    """Describe a compiled model's `inputs` or `outputs`. Raises `ModelError` unless they are tensors."""
     for spec in specs:
         if spec.kind != "tensor" or spec.dtype is None or spec.dtype.hasobject:
             raise ModelError(
@@ -36,7 +36,7 @@ def tensors_of(specs: Sequence[Any]) -> tuple[TensorDescription, ...]:
 
 
 def output_shapes(runtime: Runtime, graph: ModelGraph, shapes: Mapping[str, Dims]) -> list[Dims]:
-    """What the outputs' shapes are for these inputs, with -1 where only a run tells."""
+    """Infer the outputs' shapes for these inputs, with -1 for a size that is known only after a run."""
     with runtime.compile(graph, ["cpu"], {"cpu": {"jit": False}}, shapes=shapes) as pinned:
         return [dims_of(spec.shape) for spec in pinned.outputs]
 
@@ -116,5 +116,6 @@ def _memory_size(
 
 
 def _most_elements(shapes: Sequence[Dims]) -> int | None:
+    """The size of the largest shape, or None if there is none or one has a dynamic dimension."""
     is_bounded = shapes and all(min(shape, default=0) >= 0 for shape in shapes)
     return max(map(math.prod, shapes)) if is_bounded else None

@@ -25,7 +25,7 @@ _OUTPUT_TYPES = {
 
 
 def pin_inputs(graph: ir.Graph, shapes: Mapping[str, Dims]) -> None:
-    """As with the vendor's tool, a size in the flag overrides the file's, so a batch of 1 can be opened."""
+    """Apply `--input_shape`. As with the vendor's tool, it overrides the file's sizes, even with -1."""
     for name, dims in shapes.items():
         value = _find("input_shape", "input", name, _inputs(graph))
         if value.shape is not None and len(value.shape) != len(dims):
@@ -57,6 +57,7 @@ def choose_outputs(model: ir.Model, references: Sequence[str]) -> None:
 
 
 def take_half(graph: ir.Graph, names: Sequence[str]) -> None:
+    """Apply `--input_fp16_nodes`: make these inputs float16, and cast them back for their readers."""
     for name in names:
         value = _find("input_fp16_nodes", "input", name, _inputs(graph))
         if value.dtype == ir.DataType.FLOAT16:
@@ -73,7 +74,7 @@ def take_half(graph: ir.Graph, names: Sequence[str]) -> None:
 
 
 def insert_aipp(graph: ir.Graph, name: str, aipp: Aipp, source_shape: Dims) -> None:
-    """Make an input a picture's bytes, under the same name."""
+    """Put an AIPP node after an input, which then takes a picture's bytes under the same name."""
     value = _inputs(graph)[name]
     given = {key: item for key, item in dataclasses.asdict(aipp).items() if item not in ([], ())}
     domain, op_type = AIPP.split(".")
@@ -89,7 +90,7 @@ def insert_aipp(graph: ir.Graph, name: str, aipp: Aipp, source_shape: Dims) -> N
 
 
 def convert_outputs(graph: ir.Graph, items: Sequence[str], dtypes: Mapping[str, DType | None]) -> None:
-    """A bare type holds for every float output; `node:index:TYPE` for that one."""
+    """Apply `--output_type`. A bare type applies to every float output, and `node:index:TYPE` to one."""
     outputs = {key: value for key, value in _tensors(graph).items() if value.is_graph_output()}
     floats = [
         v for v in graph.outputs if (dtype := dtypes.get(v.name or "")) is not None and dtype.kind == "f"

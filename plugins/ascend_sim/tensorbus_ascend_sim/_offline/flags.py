@@ -1,4 +1,4 @@
-"""The flags of the vendor's `atc` that the simulator takes and does not act on. It imports nothing."""
+"""The flags of the vendor's `atc` that the simulator accepts and ignores. This module imports nothing."""
 
 TUNING_FLAGS = (
     "ac_parallel_enable",

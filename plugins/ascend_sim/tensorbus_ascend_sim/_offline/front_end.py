@@ -1,4 +1,4 @@
-"""`.om` as a format that any runtime reads."""
+"""The front end through which `tensorbus.load` reads `.om` files."""
 
 from __future__ import annotations
 
@@ -12,6 +12,8 @@ from tensorbus_ascend_sim._om.model_def import COUNTS
 
 
 class OmFrontEnd(FrontEnd):
+    """Reads our `.om` files as their graph, and a vendor's as a single node of machine code."""
+
     name = "om"
     description = "an Ascend .om file"
 

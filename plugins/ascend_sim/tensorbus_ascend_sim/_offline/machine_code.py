@@ -15,7 +15,7 @@ from tensorbus_ascend_sim._om.file import DEVICE
 
 
 class MachineCodeTask(CustomNodeTask):
-    """Takes the memory that a vendor's file asks for. It cannot run, and nothing in it tells a time."""
+    """Stands for a vendor's machine code. It takes the file's memory, but cannot run and has no estimate."""
 
     def prepare(self) -> None:
         self._described = describe_node(self.node)
@@ -34,7 +34,7 @@ class MachineCodeTask(CustomNodeTask):
 
 
 class TwinNodeTask(MachineCodeTask):
-    """A vendor's machine code, for which the option `twin` names an ONNX model."""
+    """Runs the ONNX model of the option `twin` in place of a vendor's machine code."""
 
     def prepare(self) -> None:
         options = self.hybrid.options

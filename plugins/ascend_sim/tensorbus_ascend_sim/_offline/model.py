@@ -1,4 +1,4 @@
-"""An `.om` path or its bytes as something that runs: one of our files, a vendor's, or a twin."""
+"""Loads an `.om` path or its bytes for running: one of our files, a vendor's, or a twin."""
 
 from __future__ import annotations
 
@@ -58,7 +58,7 @@ class OfflineModel:
         return outputs
 
     def output_shapes(self, input_shapes: Sequence[Sequence[int]]) -> list[Dims]:
-        """The outputs' shapes for these inputs, as in one gear. -1 stands where only a run tells."""
+        """The outputs' shapes for these inputs, with -1 for a size that is known only after a run."""
         key = tuple(map(tuple, input_shapes))
         if self.model is None or self._infer is None or all(t.is_static for t in self.description.inputs):
             return [tensor.shape for tensor in self.description.outputs]
@@ -169,7 +169,7 @@ def _compiled(
 
 
 def _without_largest_gear(description: ModelDescription) -> ModelDescription:
-    """A vendor's file gives the outputs' shapes in its largest gear, which other gears need not have."""
+    """Make the outputs' sizes dynamic if there are gears, since a vendor's file has only the largest's."""
     if description.gears is None:
         return description
     outputs = tuple(dataclasses.replace(t, shape=(-1,) * len(t.shape)) for t in description.outputs)

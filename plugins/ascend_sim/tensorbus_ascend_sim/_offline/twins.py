@@ -1,4 +1,4 @@
-"""Stand-ins for `.om` files that cannot be simulated, or do not exist."""
+"""Twins: ONNX models or callables that run in place of `.om` files that are vendor-built or missing."""
 
 from __future__ import annotations
 
@@ -106,6 +106,7 @@ class Twins:
             self.add(path, model, inputs=inputs, outputs=outputs, options=entry.options)
 
     def find(self, path: str | os.PathLike[str]) -> Twin | None:
+        """The twin of a path, or None."""
         spellings = (Path(os.path.abspath(path)).parts, Path(os.path.realpath(path)).parts)
         keys = [
             key for key in self._twins if any(parts[-len(key.parts) :] == key.parts for parts in spellings)

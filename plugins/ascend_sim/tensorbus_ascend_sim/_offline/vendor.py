@@ -21,6 +21,7 @@ MACHINE_CODE = f"{_DOMAIN}.{_TYPE}"
 
 
 def cannot_simulate(name: str) -> AscendError:
+    """The error for an attempt to run a vendor's machine code."""
     return AscendError(
         f"model {name!r} was built by the vendor's atc, and holds machine code that cannot be simulated. "
         "Build it again with `tensorbus atc`, or give it an ONNX twin.",
@@ -29,6 +30,7 @@ def cannot_simulate(name: str) -> AscendError:
 
 
 def vendor_graph(description: ModelDescription) -> ModelGraph:
+    """Build the one-node graph of a vendor-built model."""
     inputs = [_value(tensor) for tensor in description.inputs]
     outputs = [_value(tensor) for tensor in description.outputs]
     given: dict[str, Any] = {
@@ -51,7 +53,7 @@ def vendor_graph(description: ModelDescription) -> ModelGraph:
 
 
 def describe_node(node: Node) -> ModelDescription:
-    """What `vendor_graph` told its node of the model."""
+    """Read a model's description back from the node that `vendor_graph` made."""
     inputs, outputs = (
         tuple(tensor_description(value.name or "", info(value)) for value in values if value is not None)
         for values in (node.inputs, node.outputs)
@@ -66,7 +68,7 @@ def tensor_description(name: str, found: TensorInfo) -> TensorDescription:
 
 
 def _output_shape(tensor: TensorDescription, description: ModelDescription) -> Dims:
-    """A file with gears has the shapes of its largest."""
+    """An output's shape. With gears all sizes are dynamic, since the file has only the largest gear's."""
     return (DYNAMIC,) * len(tensor.shape) if description.gears else tensor.shape
 
 

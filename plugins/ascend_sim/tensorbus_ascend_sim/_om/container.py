@@ -1,4 +1,4 @@
-"""The outside of an `.om` file: a header, a partition table and the partitions."""
+"""Reads and writes the container of an `.om` file: a header, a partition table and the partitions."""
 
 from __future__ import annotations
 
@@ -60,7 +60,10 @@ class _Header(NamedTuple):
 
 @dataclass(frozen=True)
 class Container:
-    """A file's first model, which is the root of any others. `is_signed`: it has our checksum."""
+    """The partitions of a file's first model, which is the root of any others.
+
+    `is_signed` says that Tensorbus wrote the file, and that its checksum matches.
+    """
 
     partitions: Mapping[int, Array]
     is_dynamic: bool
@@ -68,7 +71,7 @@ class Container:
 
 
 def short_data_code(size: int) -> Status | None:
-    """The model manager's code for data that cannot hold a header."""
+    """The model manager's error code if `size` bytes cannot hold a header. Otherwise None."""
     if size >= HEADER_SIZE:
         return None
     return Status.ACL_ERROR_GE_PARAM_INVALID if size else Status.ACL_ERROR_GE_EXEC_MODEL_DATA_SIZE_INVALID
@@ -121,7 +124,10 @@ def unpack(data: Array, label: str, key: object = None) -> Container:
 
 
 def pack(name: str, is_dynamic: bool, partitions: Mapping[Partition, Sequence[Chunk]]) -> list[Chunk]:
-    """The pieces of a file, with the table of 24-byte entries. Weights come first, to be aligned."""
+    """Build a file as a list of chunks, with the newer table of 24-byte entries.
+
+    The weights come first, so that they are aligned.
+    """
     counter, entry = _NEW_TABLE
     table, body, offset = [counter.pack(len(Partition))], list[Chunk](), 0
     assert (HEADER_SIZE + counter.size + len(Partition) * entry.size) % _WEIGHTS_ALIGNMENT == 0

@@ -1,4 +1,4 @@
-"""What an offline model says of itself, whoever built it."""
+"""The description of an offline model's inputs, outputs and sizes, for our files and a vendor's."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ _BLOCK = 32
 
 
 def padded(nbytes: int) -> int:
-    """The room that the device gives a tensor: whole blocks of 32 bytes, and one more."""
+    """The bytes that the device allocates for a tensor: whole blocks of 32 bytes, and one more."""
     return -(-nbytes // _BLOCK) * _BLOCK + _BLOCK
 
 
@@ -51,7 +51,10 @@ class TensorDescription:
         ranges: tuple[tuple[int, int], ...] = (),
         label: str = "",
     ) -> TensorDescription:
-        """Work the sizes out. `elements` is the most that a dynamic tensor holds, unless ranges tell."""
+        """Describe a tensor, and compute its sizes.
+
+        `elements` is the most that a dynamic tensor holds. By default it follows from `ranges`.
+        """
         largest = tuple(high for _, high in ranges) or shape
         if elements is None and min(largest, default=0) >= 0:
             elements = math.prod(largest)
@@ -80,13 +83,15 @@ class TensorDescription:
 
 @dataclass(frozen=True)
 class ModelDescription:
-    """Attributes:
-    inputs: without `ascend_mbatch_shape_data`, which ACL lists after them for a model with `gears`.
-    memory_size, weight_size: the bytes of its feature-map block and its weight block.
-    target: the target type, such as `MINI`.
-    soc: the chip that it was built for, or "" if the file does not say.
-    version: the version of its `ModelDef`.
-    is_dynamic: whether some shapes are known only in a run. Gears alone do not make it so.
+    """An offline model's inputs, outputs, gears and memory needs, as its file records them.
+
+    Attributes:
+        inputs: its own inputs. With `gears`, ACL lists `ascend_mbatch_shape_data` after them.
+        memory_size, weight_size: the bytes of its feature-map block and its weight block.
+        target: the target type, such as `MINI`.
+        soc: the chip that it was built for, or "" if the file does not say.
+        version: the version of its `ModelDef`.
+        is_dynamic: whether some shapes are known only in a run. Gears alone do not make it so.
     """
 
     name: str = "model"

@@ -1,4 +1,4 @@
-"""Whole `.om` files.
+"""Reads and writes whole `.om` files.
 
 Ours hold the graph as ONNX in an attribute of the `ModelDef`, and its weights in `WEIGHTS_DATA`. Nothing in
 a file is ever run or imported: it is data, and may set only the options that are listed here.
@@ -71,7 +71,7 @@ class OmFile:
 
 
 def shape_options(description: ModelDescription) -> dict[str, Any]:
-    """The options that hold a model to its gears or ranges."""
+    """The device options that restrict a model to its gears or ranges."""
     if (gears := description.gears) is not None:
         is_batch = gears.kind == "dynamic_batch_size"
         return {gears.kind: [gear[0] if is_batch else gear for gear in gears.values]}
@@ -118,7 +118,7 @@ def read_om(model: OmLike) -> OmFile:
 def write_om(
     path: Path, graph: ModelGraph, description: ModelDescription, options: Mapping[str, Any]
 ) -> None:
-    """Write by renaming, so that no reader sees half a file, and a mapped older one stays whole."""
+    """Write an `.om` file atomically: no reader sees half a file, and a mapped older one stays whole."""
     onnx, weights = pack_graph(graph)
     model_def, task_def = to_messages(description)
     stored = json.dumps({name: options[name] for name in _STORED_OPTIONS if name in options})

@@ -24,7 +24,10 @@ _FEWEST, _MOST = 2, 100
 
 @dataclass(frozen=True)
 class Gears:
-    """Each of `values` is a batch size, a height and a width, or a size for each dynamic dimension."""
+    """A model's gears: the few sizes of its dynamic dimensions that it was built for.
+
+    Each of `values` is a batch size, a height and a width, or a size for each dynamic dimension.
+    """
 
     kind: GearKind
     values: tuple[Dims, ...]
@@ -71,7 +74,7 @@ class Gears:
         return filled
 
     def select(self, declared: Mapping[str, Dims], given: Mapping[str, Dims]) -> Dims:
-        """The gear in which the `given` inputs have these shapes, or else an error."""
+        """Find the gear in which the `given` inputs have these shapes, or raise `AscendParameterError`."""
         for gear in self.values:
             shapes = dict(zip(declared, self.shapes(gear, list(declared.values())), strict=True))
             if all(shapes[name] == dims for name, dims in given.items()):

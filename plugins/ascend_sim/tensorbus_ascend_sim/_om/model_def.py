@@ -1,4 +1,4 @@
-"""A model's description to and from GraphEngine's `ModelDef`."""
+"""Converts a model's description to and from GraphEngine's `ModelDef` message."""
 
 from __future__ import annotations
 
@@ -32,13 +32,13 @@ _PLAIN_SIZE = "tensorbus_size"
 
 
 def typed(values: dict[str, Any], key: str, default: T) -> T:
-    """An attribute, if it has the type of `default`."""
+    """Get an attribute if it has the type of `default`, and otherwise `default`."""
     found = values.get(key)
     return found if isinstance(found, type(default)) else default
 
 
 def describe(model_def: Any, task_def: Any, is_dynamic: bool) -> ModelDescription:
-    """Raises `ValueError` for a description that makes no sense."""
+    """Read a model's description from its messages. Raises `ValueError` if they make no sense."""
     given = attributes(model_def)
     long_keys = typed(given, "attr_name_enum", list[str]())
     ops = model_def.graph[0].op if model_def.graph else ()

@@ -76,6 +76,7 @@ def attributes(owner: Any, long_keys: Sequence[object] = ()) -> dict[str, Any]:
 
 
 def set_attributes(owner: Any, values: Mapping[str, Any]) -> None:
+    """Add attributes to a message, each in the field that suits its Python type."""
     for key, value in values.items():
         attribute = owner.attr.add(key=key.encode()).value
         if isinstance(value, str):

@@ -81,7 +81,7 @@ __all__ = [
 
 
 def _lacking(name: str, part: str) -> ModuleType:
-    """A module that can be imported, and fails by name when it is used."""
+    """Create a placeholder module, which can be imported but raises `NotSimulatedError` when it is used."""
     module = ModuleType(f"acl.{name}", f"Not simulated: {part}.")
     vars(module)["__getattr__"] = functools.partial(not_simulated, module.__name__, part=part)
     return module

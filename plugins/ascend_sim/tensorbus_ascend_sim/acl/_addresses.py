@@ -1,4 +1,8 @@
-"""Which memory a pointer belongs to: allocated here, shown through `acl.util`, or unknown."""
+"""Tracks which memory a pointer belongs to, so that every access can be checked.
+
+Memory is either allocated by the simulator, or shown: a Python object whose address `acl.util` gave out. Any
+other is unknown.
+"""
 
 from __future__ import annotations
 
@@ -74,6 +78,8 @@ class Span(NamedTuple):
 
 
 class AddressSpace:
+    """The allocated and shown blocks of a process. It remembers freed ones, to detect their later use."""
+
     def __init__(self) -> None:
         self._lock = threading.RLock()  # a script's __del__ may free memory in the middle of any call
         self._starts: list[int] = []
@@ -94,7 +100,7 @@ class AddressSpace:
         return block
 
     def allocation(self, address: int) -> Block:
-        """The live block that starts at this address, for freeing it."""
+        """The live block that starts at this address. Raises `Misuse` if there is none to free."""
         _refuse_null(address, "the pointer")
         block, code = self.find(address), Status.ACL_ERROR_RT_MEMORY_FREE
         if block is None or block.is_shown:
@@ -149,13 +155,17 @@ class AddressSpace:
         return address
 
     def find(self, address: int) -> Block | None:
+        """The block that an address lies in, which may be a freed one, or None if it is unknown."""
         if (block := self._allocated(address)) is not None:
             return block
         around = [key for key in list(self._shown) if key[0] <= address < key[1] or key[0] == address]
         return self._shown.get(max(around, key=lambda key: key[1])) if around else None
 
     def span(self, address: int, size: int, role: str, *, write: bool, known: Block | None = None) -> Span:
-        """Check an access. `role` names the pointer, and `known` is the block that it was seen in earlier."""
+        """Check an access and return its bytes, or raise `Misuse`.
+
+        `role` names the pointer in messages, and `known` is the block that it was seen in earlier.
+        """
         _refuse_null(address, role)
         block = known or self.find(address)
         data = None if block is None else block.data

@@ -1,4 +1,4 @@
-"""pyACL's calling convention: integers in, and failure as a code that comes last."""
+"""Decorators for pyACL's calling convention, in which a call returns its error code as its last value."""
 
 from __future__ import annotations
 
@@ -26,6 +26,7 @@ class NotSimulatedError(TensorbusError, AttributeError):
 
 
 def not_simulated(module: str, name: str, known: Collection[str] = (), part: str = "") -> NoReturn:
+    """Raise the error for a name that a simulated module lacks. `part` names the missing feature."""
     if name.startswith("_"):
         raise AttributeError(f"module {module!r} has no attribute {name!r}")
     advice = f" It has no {part}." if part else did_you_mean(name, known)
@@ -36,6 +37,7 @@ def not_simulated(module: str, name: str, known: Collection[str] = (), part: str
 
 
 def calls_of(module: str) -> list[str]:
+    """The names of one module's decorated calls."""
     return sorted(name.partition(".")[2] for name in CALLS if name.startswith(f"{module}."))
 
 
@@ -44,7 +46,7 @@ def invalid(problem: str) -> AscendError:
 
 
 def call(*values: object, routine: Collection[Status] = ()) -> Callable[[Callable[P, R]], Callable[P, R]]:
-    """A call that returns a code. If it raises `AscendError`, it returns that code, after `values`.
+    """Decorate a call that returns a code. If it raises `AscendError`, it returns `values` and that code.
 
     Failures are logged, but for the `routine` codes that correct scripts meet too.
     """
@@ -52,7 +54,7 @@ def call(*values: object, routine: Collection[Status] = ()) -> Callable[[Callabl
 
 
 def bare(value: object) -> Callable[[Callable[P, R]], Callable[P, R]]:
-    """A call that returns no code, and so gives `value` when it fails."""
+    """Decorate a call that returns no code, and so gives `value` when it fails."""
     return _decorator(lambda code: value, ())
 
 

@@ -38,6 +38,8 @@ class Card:
 
 @dataclass(eq=False)
 class Context:
+    """An ACL context: a card, and the default stream for work on it."""
+
     card: Card
     default_stream: Stream = field(init=False)
     handle: int = 0

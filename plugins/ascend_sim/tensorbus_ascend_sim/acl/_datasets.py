@@ -1,4 +1,4 @@
-"""How a script hands tensors to a model."""
+"""The data buffers, tensor descriptions and datasets through which a script hands tensors to a model."""
 
 from __future__ import annotations
 
@@ -11,7 +11,11 @@ from tensorbus_ascend_sim.acl._constants import DTYPES
 
 @dataclass(eq=False)
 class DataBuffer:
-    """`block` is what the address lay in when it was given, which so stays alive and is known if freed."""
+    """An address and a size.
+
+    `block` is the memory that the address lay in when it was given. Holding it keeps it alive, and reveals a
+    use after it is freed.
+    """
 
     address: int
     size: int
@@ -20,6 +24,8 @@ class DataBuffer:
 
 @dataclass(eq=False)
 class TensorDesc:
+    """A tensor's type, shape and format, with ACL's numbers for the type and the format."""
+
     data_type: int
     dims: tuple[int, ...]
     format: int
@@ -36,10 +42,12 @@ class TensorDesc:
 
 @dataclass(eq=False)
 class Dataset:
-    """Attributes:
-    buffers: handles, since the script may destroy or update a buffer that it has added.
-    descs: by index, a copy of the description that was attached, or that the last run gave an output.
-    desc_handles: the handles that `get_dataset_tensor_desc` has given out.
+    """The inputs or the outputs of one run of a model.
+
+    Attributes:
+        buffers: handles, since the script may destroy or update a buffer that it has added.
+        descs: by index, a copy of the description that was attached, or that the last run gave an output.
+        desc_handles: the handles that `get_dataset_tensor_desc` has given out.
     """
 
     buffers: list[int] = field(default_factory=list)
@@ -47,5 +55,5 @@ class Dataset:
     desc_handles: dict[int, int] = field(default_factory=dict)
 
     def describe(self, index: int, desc: TensorDesc) -> None:
-        """Change a description in place, so that its handle stays good."""
+        """Set a buffer's description in place, so that a handle to it stays valid."""
         vars(self.descs.setdefault(index, TensorDesc(desc.data_type, (), desc.format))).update(vars(desc))

@@ -1,4 +1,4 @@
-"""What a script tells DVPP, and the rules that its pictures and areas must keep."""
+"""The descriptions that a script gives DVPP, the image processor, and the checks of their rules."""
 
 from __future__ import annotations
 
@@ -51,7 +51,7 @@ class JpegeConfig:
 
 @dataclass(eq=False)
 class RoiConfig:
-    """An area of a picture. All four bounds lie inside it."""
+    """A region of interest in a picture. All four bounds are inclusive."""
 
     left: int
     right: int
@@ -75,7 +75,7 @@ class RoiConfig:
 
 
 class StrideRules(NamedTuple):
-    """What one of DVPP's units asks of a picture. Widths are in pixels."""
+    """The alignment and the sizes that one of DVPP's units requires of a picture. Widths are in pixels."""
 
     unit: str
     width_multiple: int
@@ -115,6 +115,7 @@ def misaligned(problem: str) -> Misuse:
 def pixel_format(
     number: int, role: str, allowed: range | tuple[int, ...] = range(len(PIXEL_FORMATS))
 ) -> PixelFormat:
+    """The pixel format with this ACL number. Raises `AscendError` unless it is `allowed`."""
     if number not in allowed:
         names = ", ".join(f"{each} ({PIXEL_FORMATS[each].name})" for each in allowed)
         raise invalid(f"the format of {role} is {number}, but must be one of {names}")
@@ -124,6 +125,7 @@ def pixel_format(
 def device_span(
     state: Machine, address: int, size: int, role: str, *, write: bool, known: Block | None = None
 ) -> Span:
+    """Check an access by DVPP and return its bytes, with a warning if they are host memory."""
     if size <= 0:
         raise invalid(f"the size of {role} is {size}")
     span = state.addresses.span(address, size, role, write=write, known=known)
@@ -135,6 +137,7 @@ def device_span(
 
 
 def check_room(role: str, format: PixelFormat, strides: tuple[int, int], size: int) -> None:
+    """Raise `Misuse` unless `size` bytes hold a picture with this format and these strides."""
     if size < (needed := format.size(*strides)):
         raise Misuse(
             "out-of-bounds",
@@ -161,7 +164,7 @@ def picture_of(
 
 
 def _compare_strides(state: Machine, desc: PictureDesc, role: str, decoded: DecodedPicture) -> None:
-    """Strides can keep every rule and still not be those of the bytes, which shears the picture."""
+    """Warn if a picture's strides differ from those that the decoder wrote it with, which shears it."""
     is_same = (desc.data, aligned(desc.width, 2), aligned(desc.height, 2)) == decoded[:3]
     if is_same and (desc.width_stride, desc.height_stride) != decoded.strides:
         state.sanitiser.warn(

@@ -23,7 +23,7 @@ _SLACK = 64  # by which GraphEngine lets a buffer fall short of a tensor's padde
 
 
 class Execution:
-    """The datasets are read and checked when the call is made; their memory, when the run's turn comes."""
+    """One run of a model. The datasets are checked at the call, and their memory is read when it runs."""
 
     def __init__(self, state: Machine, model_id: int, inputs: int, outputs: int) -> None:
         self._state = state
@@ -54,6 +54,7 @@ class Execution:
         self._is_sized = [min(shape, default=0) >= 0 for shape in shapes]
 
     def start(self, stream: Stream | None) -> None:
+        """Run at once, or queue the run on a stream."""
         reads, writes = (
             [span for span in spans if span is not None] for spans in (self._reads, self._writes)
         )
@@ -75,7 +76,10 @@ class Execution:
     def _span(
         self, buffer: DataBuffer, role: str, tensor: TensorDescription, shape: Dims, *, write: bool
     ) -> Span | None:
-        """None for an empty tensor, and for an output that the script leaves to the run to allocate."""
+        """Check a tensor's buffer and return its bytes.
+
+        Returns None for an empty tensor, and for an output that the script leaves to the run to allocate.
+        """
         state, is_sized = self._state, min(shape, default=0) >= 0
         size = math.prod(shape) * tensor.dtype.itemsize if is_sized else buffer.size
         if not size or (write and not (buffer.address or buffer.size) and not tensor.is_static):
@@ -190,7 +194,7 @@ def _input_shape(tensor: TensorDescription, desc: TensorDesc | None) -> Dims:
 
 
 def _load(span: Span | None, tensor: TensorDescription, shape: Dims) -> Array:
-    """A copy, so that a twin can neither keep nor change the script's memory."""
+    """Copy an input out of its buffer, so that a twin can neither keep nor change the script's memory."""
     array = np.zeros(shape, tensor.dtype)
     if span is not None:
         array.reshape(-1).view(np.uint8)[: span.data.size] = span.data

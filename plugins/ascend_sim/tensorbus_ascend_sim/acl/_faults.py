@@ -1,4 +1,4 @@
-"""Return codes that a test has asked for."""
+"""Fault injection: error codes that a test asks calls to return."""
 
 from __future__ import annotations
 
@@ -8,9 +8,11 @@ from dataclasses import dataclass
 
 @dataclass(eq=False)
 class Fault:
-    """Attributes:
-    calls: how often the function has been called since the fault was injected.
-    fired: how many of those calls failed through it.
+    """An injected failure of one call, as `acl.sim.inject` returns it.
+
+    Attributes:
+        calls: how often the function has been called since the fault was injected.
+        fired: how many of those calls failed through it.
     """
 
     call: str
@@ -21,10 +23,13 @@ class Fault:
     fired: int = 0
 
     def cancel(self) -> None:
+        """Let all later calls succeed."""
         self.times = self.fired
 
 
 class Faults:
+    """All the faults that have been injected in a process."""
+
     def __init__(self) -> None:
         self._faults: list[Fault] = []
         self._lock = threading.RLock()

@@ -18,11 +18,13 @@ _numbers = itertools.count(0x0ACE_0000_0000_0000, 16)
 
 
 def noun(kind: type) -> str:
-    """As in "data buffer"."""
+    """A class's name as words for a message, such as "data buffer" for `DataBuffer`."""
     return re.sub("(?<=.)(?=[A-Z])", " ", kind.__name__).lower()
 
 
 class Handles:
+    """Maps handles to objects. It remembers where each was made and destroyed, for the sanitiser."""
+
     def __init__(self) -> None:
         self._objects: dict[int, object] = {}
         self._made_at: dict[int, Site] = {}
@@ -39,6 +41,7 @@ class Handles:
         return handle
 
     def get(self, handle: int, kind: type[T], code: Status = Status.ACL_ERROR_INVALID_PARAM) -> T:
+        """The object of a handle. Raises `AscendError` if it is null, destroyed or of another kind."""
         thing = self._objects.get(handle)
         if isinstance(thing, kind):
             return thing
@@ -50,6 +53,7 @@ class Handles:
         raise AscendError(f"expected a {noun(kind)}, but {handle:#x} is {found}", code)
 
     def destroy(self, handle: int, kind: type[T], code: Status = Status.ACL_ERROR_INVALID_PARAM) -> T:
+        """Check a handle as `get` does, then discard it and return its object."""
         if site := self._destroyed_at.get(handle):
             raise Misuse("double-free", f"the {noun(kind)} was already destroyed at {site}", code)
         thing = self.get(handle, kind, code)
@@ -64,6 +68,7 @@ class Handles:
                 self._destroyed_at.pop(next(iter(self._destroyed_at)), None)
 
     def of(self, kind: type[T]) -> dict[int, T]:
+        """All live objects of one kind, by handle."""
         return {handle: thing for handle, thing in self._objects.copy().items() if isinstance(thing, kind)}
 
     def made_at(self, handle: int) -> Site | None:

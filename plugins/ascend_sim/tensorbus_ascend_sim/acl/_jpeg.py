@@ -40,7 +40,7 @@ _HEADER_BYTES = 4096
 
 @contextlib.contextmanager
 def opened_jpeg(data: Array, role: str = "the data") -> Iterator[Image]:
-    """Any failure to read it, within the block too, is an `AscendError`."""
+    """Open a JPEG with Pillow. Any failure to read it, also within the block, raises `AscendError`."""
     module = pillow()
     try:
         with module.open(io.BytesIO(data.tobytes()), formats=["JPEG"]) as image:
@@ -52,6 +52,7 @@ def opened_jpeg(data: Array, role: str = "the data") -> Iterator[Image]:
 
 
 def decoded_size(image: Image, format_number: int, chip: Chip) -> int:
+    """The bytes of the decoded picture, with the decoder's own strides."""
     format = pixel_format(format_number, "the decoded picture", _DECODED_FORMATS)
     return format.size(*_own_strides(image, _decoder(chip)))
 
@@ -85,7 +86,7 @@ def decode(state: Machine, address: int, size: int, desc: PictureDesc, stream: S
 
 
 def encoded_size(desc: PictureDesc) -> int:
-    """More than any picture of this size takes."""
+    """An upper bound on the bytes of a JPEG of this picture."""
     if min(desc.width, desc.height) <= 0:
         raise invalid(f"the picture has {desc.width} x {desc.height} pixels")
     return 4 * aligned(desc.width, 16) * aligned(desc.height, 16) + _HEADER_BYTES
@@ -126,7 +127,7 @@ def _own_strides(image: Image, rules: StrideRules) -> tuple[int, int]:
 
 
 def _with_even_sides(image: Image) -> Image:
-    """An odd side gains a copy of its last row or column."""
+    """Pad an image to an even width and height, by repeating its last column or row."""
     pixels = np.pad(np.asarray(image), ((0, image.height % 2), (0, image.width % 2), (0, 0)), "edge")
     even: Image = pillow().frombytes(image.mode, pixels.shape[1::-1], pixels.tobytes())
     return even

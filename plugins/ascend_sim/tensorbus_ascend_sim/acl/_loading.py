@@ -23,6 +23,10 @@ def find_model(state: Machine, model_id: int) -> LoadedModel:
 
 
 def load_model(state: Machine, om: str | bytes) -> int:
+    """Load an `.om` path or its bytes on the calling thread's card, and return the model's id.
+
+    An empty card takes the model's chip, unless the settings name one.
+    """
     card = state.context().card
     with state.lock:
         if sum(model.card is card for model in state.models.copy().values()) >= card.chip.max_models:
@@ -62,7 +66,7 @@ def load_model(state: Machine, om: str | bytes) -> int:
 
 @contextlib.contextmanager
 def as_load_failure() -> Iterator[None]:
-    """Give any error of reading or compiling the code that ACL has for it."""
+    """Turn any error of reading or compiling into an `AscendError` with ACL's code for it."""
     try:
         yield
     except OmError as error:

@@ -41,6 +41,8 @@ class _ThreadState(threading.local):
 
 
 class Machine:
+    """The state of the simulated pyACL in one process."""
+
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
         self.sanitiser = Sanitiser(settings.strict, settings.report)
@@ -90,10 +92,11 @@ class Machine:
         return cards[device_id]
 
     def chip(self) -> Chip:
-        """That of the calling thread's card, or else of the first."""
+        """The chip of the calling thread's card, or else of the first card."""
         return (self.thread.context.card if self.thread.context else self.card(0)).chip
 
     def check_host_read(self, span: Span) -> None:
+        """Warn if the host cannot reach this memory, or if a stream may still be writing it."""
         if span.on_device and not self.shares_memory:
             self.sanitiser.warn(
                 "host-access",
@@ -174,7 +177,7 @@ class Machine:
             stream.wait(number)  # nothing keeps unknown memory alive once the call has returned
 
     def destroy_context(self, context: Context) -> None:
-        """Finish a context's work, and take its streams with it."""
+        """Wait for a context's work, and destroy it with its streams."""
         streams = {handle: s for handle, s in self.handles.of(Stream).items() if s.context is context}
         for stream in (context.default_stream, *streams.values()):
             self.retire(stream)
@@ -183,6 +186,7 @@ class Machine:
             self._reclaim(handle, Stream if handle in streams else Context)
 
     def retire(self, stream: Stream) -> None:
+        """Wait for a stream that is being destroyed, and log any error that it still holds."""
         try:
             stream.synchronise()
         except AscendError as error:
@@ -190,7 +194,7 @@ class Machine:
         self.scheduler.unsubscribe(stream)
 
     def release(self, card: Card) -> None:
-        """Take back all that is on a card. What the script should have freed counts as leaked."""
+        """Free all that is on a card. What the script should have freed counts as leaked."""
         for context in self.handles.of(Context).values():
             if context.card is card:
                 self.destroy_context(context)
@@ -205,6 +209,7 @@ class Machine:
         card.users, card.default_context = 0, None
 
     def finalise(self) -> None:
+        """Free everything, as `acl.finalize` does, and report the leaks."""
         for card in vars(self).get("cards", ()):
             self.release(card)
         self._free_blocks(None)
@@ -266,6 +271,7 @@ def machine() -> Machine:
 
 
 def discard_machine() -> None:
+    """Close this process's machine, so that the next call starts with a new one."""
     with _lock:
         old, _machines[:] = list(_machines), []
     for each in old:
@@ -274,14 +280,17 @@ def discard_machine() -> None:
 
 @atexit.register
 def _stop_streams() -> None:
-    """No stream may be inside native code as Python exits. The rest stays, for the script's finalisers."""
+    """Stop the streams' threads, since none may be inside native code as Python exits.
+
+    All else stays, for the script's finalisers.
+    """
     for each in _machines:
         each.scheduler.close()
         each.scheduler.is_exiting = True
 
 
 def _after_fork() -> None:
-    """A child has none of its parent's threads, and as on a card starts from `acl.init`."""
+    """Give a forked child a new machine. As on a card, it starts again from `acl.init`."""
     if _machines:
         _inherited.append(parent := _machines.pop())
         _machines.append(child := Machine(parent.settings))

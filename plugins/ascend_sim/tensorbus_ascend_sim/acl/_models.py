@@ -22,12 +22,14 @@ GEAR_DTYPE = np.dtype(np.int32)
 
 
 class LoadedModel:
-    """Attributes:
-    inputs: as ACL lists them, so with the one that picks the gear.
-    gear: the one that was last set.
-    last_shapes: the outputs' shapes in the last run.
-    borrowed: the script's own work and weight memory, which it must keep until it unloads.
-    queued: its last task on each stream.
+    """A model that is loaded on a card.
+
+    Attributes:
+        inputs: the inputs as ACL lists them, including the one that picks the gear.
+        gear: the gear that was last set.
+        last_shapes: the outputs' shapes in the last run.
+        borrowed: the script's own work and weight memory, which it must keep until it unloads.
+        queued: its last task on each stream.
     """
 
     def __init__(self, offline: OfflineModel, card: Card, release: Callable[[], None] | None) -> None:
@@ -51,7 +53,7 @@ class LoadedModel:
             self._largest = [max(shapes, key=math.prod) for shapes in zip(*by_gear, strict=True)]
 
     def output_shapes(self, gear: Dims | None = None) -> list[Dims]:
-        """In one gear, or else as `get_output_dims` has them: in the largest."""
+        """The outputs' shapes in one gear. By default they are the largest, as `get_output_dims` gives."""
         return (
             self._largest if gear is None else self.offline.output_shapes(self.description.gear_shapes(gear))
         )
@@ -64,7 +66,7 @@ class LoadedModel:
 
 @dataclass(eq=False)
 class ModelDesc:
-    """Empty until `get_desc` fills it. It stays readable after the model is unloaded."""
+    """A model's description, which is empty until `get_desc` fills it. It outlives the model's unloading."""
 
     filled: LoadedModel | None = None
 
@@ -78,4 +80,5 @@ class ModelDesc:
 
 
 def dims_dict(name: str, dims: Dims) -> dict[str, Any]:
+    """A shape in the form that pyACL returns it."""
     return {"name": name, "dimCount": len(dims), "dims": list(dims)}

@@ -1,4 +1,4 @@
-"""The process's own memory, by address."""
+"""Maps pages, and reaches this process's memory safely by its raw address."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ for _function in (_writev, _readv):
 
 
 def map_pages(size: int) -> tuple[mmap.mmap, Array]:
-    """Zeroed pages, which cost nothing until they are touched, and their bytes.
+    """Map zeroed pages, which cost nothing until they are touched. Returns the mapping and its bytes.
 
     The pages go back to the system with the last view of the bytes. Their addresses stay taken for as long
     as the mapping is kept, so a stale pointer meets no other allocation.
@@ -35,6 +35,8 @@ def map_pages(size: int) -> tuple[mmap.mmap, Array]:
 
 
 class _Window:
+    """Presents an address to NumPy as an array of bytes."""
+
     def __init__(self, address: int, size: int, owner: object) -> None:
         self.owner = owner
         self.__array_interface__ = {

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 
 class Channel(NamedTuple):
-    """One channel's samples.
+    """Where the samples of one colour channel lie in a picture's bytes.
 
     Attributes:
         offset, step: the first sample's byte in a row, and the bytes from each sample to the next.
@@ -41,13 +41,14 @@ class PixelFormat:
     channels: tuple[Channel, ...]
 
     def size(self, width_stride: int, height_stride: int) -> int:
+        """The bytes of a picture with these strides."""
         chroma = self.channels[-1]
         rows = -(-height_stride // chroma.down) if chroma.is_second_plane else 0
         return width_stride * height_stride + rows * width_stride * chroma.step // chroma.across
 
 
 def _semi_planar(name: str, across: int, down: int) -> tuple[PixelFormat, ...]:
-    """With U first, and with V first."""
+    """The two semi-planar formats with this subsampling: with U first, and with V first."""
     luma, first, second = Channel(0, 1), *(Channel(offset, 2, across, down, True) for offset in (0, 1))
     return (
         PixelFormat(f"YUV{name}", "YCbCr", 1, (luma, first, second)),
@@ -116,7 +117,7 @@ class Picture:
 
 
 def pillow() -> ModuleType:
-    """The module `PIL.Image`."""
+    """Import `PIL.Image`, or raise `AscendError` with advice if Pillow is not installed."""
     try:
         from PIL import Image
     except ImportError:

@@ -28,6 +28,8 @@ class _Task(NamedTuple):
 
 
 class Races:
+    """Remembers the memory that queued tasks use, until the script has waited for them."""
+
     def __init__(self, sanitiser: Sanitiser) -> None:
         self._sanitiser = sanitiser
         self._pending: dict[_Use, _Task] = {}
@@ -61,6 +63,7 @@ class Races:
                     return
 
     def note(self, reads: Sequence[Span], writes: Sequence[Span], stream: Stream, number: int) -> None:
+        """Record the memory that task `number` of a stream reads and writes."""
         site = call_site()
         for is_write, spans in ((False, reads), (True, writes)):
             for span in spans:

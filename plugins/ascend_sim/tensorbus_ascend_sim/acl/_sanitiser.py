@@ -1,4 +1,4 @@
-"""What a script did wrong, and on which of its lines."""
+"""The sanitiser, which reports a script's misuse of pyACL with the line where it happened."""
 
 from __future__ import annotations
 
@@ -46,6 +46,8 @@ class Misuse(AscendError):
 
 
 class Site(NamedTuple):
+    """A line of the script."""
+
     file: str
     line: int
 
@@ -78,7 +80,7 @@ class Finding:
 
 
 class Sanitiser:
-    """Keeps the first finding of each kind on each line, so that a loop reports once."""
+    """Collects findings. It keeps the first of each kind on each line, so that a loop reports once."""
 
     def __init__(self, strict: bool, report: Path | None) -> None:
         self.strict = strict
@@ -96,6 +98,7 @@ class Sanitiser:
         return True
 
     def warn(self, kind: WarningKind, message: str) -> None:
+        """Record a finding at the script's current line, and warn of it. In strict mode, raise it."""
         finding = Finding(kind, message, *call_site())
         is_new = self.record(finding)
         if self.strict:
@@ -110,7 +113,10 @@ def notice(message: str) -> None:
 
 
 def _append(report: Path, finding: Finding) -> None:
-    """Tell whoever started this process. Finalisers call this while Python exits, when `open` is gone."""
+    """Append a finding to the report file, for whoever started this process.
+
+    It uses `os.open`, since finalisers call it while Python exits, when `open` is gone.
+    """
     try:
         descriptor = os.open(report, os.O_WRONLY | os.O_APPEND)
     except OSError:  # they have stopped listening

@@ -1,4 +1,4 @@
-"""Arrays in and arrays out, over pyACL's calls."""
+"""`AclSession`, which runs `.om` models on NumPy arrays through pyACL's calls."""
 
 from __future__ import annotations
 
@@ -47,6 +47,7 @@ class AclSession:
         self._copies = True
 
     def init_env(self, device_type: str = "Ascend", device_id: int = 0) -> None:
+        """Initialise ACL if need be, and create a context on the device. Call this first."""
         if device_type != "Ascend":
             raise _invalid(f"the device type must be 'Ascend', not {device_type!r}")
         if self._environment is not None:
@@ -62,7 +63,7 @@ class AclSession:
             self._environment = undo.pop_all()
 
     def load_model_from_file(self, path: str | os.PathLike[str]) -> int:
-        """Return the model's id."""
+        """Load an `.om` file, and return the model's id."""
         self._enter_context()
         with contextlib.ExitStack() as undo:
             model_id: int = self._call("mdl.load_from_file", os.fspath(path))
@@ -77,7 +78,7 @@ class AclSession:
         return model_id
 
     def execute_model(self, model_id: int, request: Sequence[Array]) -> list[Array]:
-        """Run the model on its inputs, in order. Their shapes pick the gear. The reply is the caller's."""
+        """Run the model on its inputs, in order, and return new arrays. The inputs' shapes pick the gear."""
         self._enter_context()
         model = self._model(model_id)
         arrays = _checked(model.inputs, request)
@@ -132,7 +133,7 @@ class AclSession:
         self.finalize_env()
 
     def _call(self, name: str, *args: object) -> Any:
-        """Return the call's value, or raise its code."""
+        """Make a pyACL call such as `rt.malloc`, and return its value. A nonzero code is raised."""
         module, _, function = name.rpartition(".")
         result = getattr(getattr(self._acl, module) if module else self._acl, function)(*args)
         value, code = result if isinstance(result, tuple) else (None, result)
@@ -149,7 +150,7 @@ class AclSession:
         return AscendError(message.removesuffix(str(AscendError("", status))), status)
 
     def _join(self) -> None:
-        """ACL is initialised once in a process. The last session finalises it, if a session began it."""
+        """Initialise ACL unless that is done. If a session did it, the last one to leave finalises it."""
         with self._users_lock:
             code = self._acl.init()
             if code not in (0, Status.ACL_ERROR_REPEAT_INITIALIZE):
@@ -265,7 +266,10 @@ class AclSession:
 
 
 def _checked(tensors: Sequence[TensorDescription], request: Sequence[Array]) -> list[Array]:
-    """ACL sees only bytes, so a wrong type or shape would give a wrong answer."""
+    """Check a request's types and shapes, and return it as contiguous arrays.
+
+    ACL sees only bytes, so a wrong type or shape would silently give a wrong answer.
+    """
     if not isinstance(request, list | tuple):
         raise _invalid(f"a request is a list of arrays, not {type(request).__name__}")
     arrays = [np.asarray(item) for item in request]

@@ -18,11 +18,13 @@ from tensorbus_ascend_sim._options import AscendOptions
 
 @dataclass(frozen=True)
 class Settings:
-    """Attributes:
-    soc: the cards' chip. By default, a card with nothing on it takes the chip of the model that it loads.
-    options: further options of `ascend_sim`, for every model.
-    twins: those given besides the config's.
-    report: a file that findings are appended to.
+    """The simulator's settings, from a config file, the command line or `acl.sim.configure`.
+
+    Attributes:
+        soc: the cards' chip. By default, a card with nothing on it takes the chip of the model that it loads.
+        options: further options of `ascend_sim`, for every model.
+        twins: the twins that are given besides those of the config file.
+        report: a file that findings are appended to.
     """
 
     version: Literal[1] = 1
@@ -51,11 +53,12 @@ class Settings:
         return find_chip(self.soc or DEFAULT_SOC, self.chips)
 
     def device_options(self, chip: Chip | None) -> dict[str, Any]:
+        """The options of `ascend_sim` for loading a model. With no `chip`, the model keeps its own."""
         card = {"soc": chip and chip.name, "chips": self.chips}
         return {**self.options, **{name: value for name, value in card.items() if value}}
 
     def add_twins(self, twins: Twins) -> Twins:
-        """This imports the callables, so it waits for the script's first model."""
+        """Add the configured twins. This imports their callables, so it waits for the first model."""
         if self.config is not None:
             twins.update(_read(self.config).twins, self.config.parent)
         twins.update(self.twins)

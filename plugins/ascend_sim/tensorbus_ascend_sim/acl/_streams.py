@@ -19,7 +19,7 @@ _POLL_SECONDS = 0.05
 
 
 def learn(clock: Clock) -> None:
-    """The script has waited for this point, and may touch what the tasks before it touched."""
+    """Record that the script has waited for this point, and so may touch the memory of earlier tasks."""
     for stream, count in clock.items():
         stream.synchronised = max(stream.synchronised, count)
 
@@ -35,6 +35,8 @@ class Mark:
 
 @dataclass(eq=False)
 class Event:
+    """An ACL event. `mark` is its latest record, and `waiters` are the tasks that wait for that."""
+
     device: int
     mark: Mark | None = None
     waiters: Clock | None = None
@@ -129,10 +131,12 @@ class Scheduler:
 
 
 class Stream:
-    """Attributes:
-    issued, finished: how many tasks it has been given, and has run.
-    synchronised: how many of them the script has waited for.
-    after: the tasks of other streams that its next task comes after, through events.
+    """A queue of tasks that run in order, on a thread that lives while there are any.
+
+    Attributes:
+        issued, finished: how many tasks it has been given, and has run.
+        synchronised: how many of them the script has waited for.
+        after: the tasks of other streams that its next task comes after, through events.
     """
 
     def __init__(self, scheduler: Scheduler, device: int, context: object) -> None:
@@ -199,6 +203,7 @@ class Stream:
             raise error
 
     def record(self, event: Event) -> None:
+        """Record an event after the tasks that are queued so far."""
         with self._changed:
             mark = Mark(self, {**self.after, self: self.issued + 1})
             self.submit(lambda: setattr(mark, "time", time.perf_counter()))
@@ -215,6 +220,7 @@ class Stream:
                 self.after[stream] = max(self.after.get(stream, 0), before)
 
     def launch_callback(self, function: Callable[[Any], object], argument: object, block: bool) -> None:
+        """Queue a callback for the subscribed thread. With `block`, the stream waits until it returns."""
         with self._changed:
             if (thread := self._scheduler.subscribers.get(self)) is None:
                 raise AscendError(

@@ -1,4 +1,4 @@
-"""The calls that stand directly under `acl`."""
+"""The top-level calls of `acl`: initialisation, data buffers and tensor descriptions."""
 
 from __future__ import annotations
 
@@ -47,7 +47,7 @@ def _read_config(path: Path) -> dict[str, Any]:
 
 
 def _dumps(section: Any) -> list[tuple[str | None, dict[str, object]]]:
-    """For each model's name, or None for any, the dump settings that Tensorbus has for the same."""
+    """Convert the `dump` section of `acl.json` to Tensorbus's settings, by model name or None for any."""
     if not section:
         return []
     try:

@@ -15,6 +15,7 @@ from tensorbus_ascend_sim.acl._streams import Stream
 def copy(
     state: Machine, dst: int, dest_max: int, src: int, count: int, kind: int, stream: Stream | None
 ) -> int:
+    """Check and do a `memcpy`: at once, or in its turn on a stream."""
     state.context()
     if not min(CopyKind) <= kind <= max(CopyKind):
         raise invalid(f"{kind} is no kind of copy")
@@ -34,6 +35,7 @@ def copy(
 
 
 def fill(state: Machine, address: int, max_count: int, value: int, count: int, stream: Stream | None) -> int:
+    """Check and do a `memset`: at once, or in its turn on a stream."""
     state.context()
     if _has_bytes(count, max_count):
         target = state.addresses.span(address, count, "the destination", write=True)
@@ -42,6 +44,7 @@ def fill(state: Machine, address: int, max_count: int, value: int, count: int, s
 
 
 def free(state: Machine, address: int, *, on_device: bool) -> int:
+    """Check and free a block of device or host memory."""
     state.context()
     block = state.addresses.allocation(address)
     if (block.device is not None) != on_device and not state.shares_memory:

@@ -19,6 +19,8 @@ _NEAREST = (2, 4)  # ACL's numbers of interpolations. The others are kinds of bi
 
 
 class VpcJob(NamedTuple):
+    """A checked operation that is ready to queue, with the memory that it reads and writes."""
+
     run: Callable[[], None]
     reads: Span
     writes: Span
@@ -32,7 +34,7 @@ def vpc_job(
     paste: RoiConfig | None = None,
     interpolation: int = 0,
 ) -> VpcJob:
-    """Check the scaling of one area to another. Without an area, the whole picture is meant."""
+    """Check and prepare the scaling of one area to another. A missing area means the whole picture."""
     rules = _WHOLE_420_RULES if crop is None and source.format in (1, 2) else _RULES
     given, reads = picture_of(state, source, "the input picture", rules, write=False)
     result, writes = picture_of(state, target, "the output picture", _RULES, write=True)

@@ -49,7 +49,7 @@ def _sizes(om: str | bytes) -> tuple[int, int]:
 
 
 def _load_into(om: str | bytes, work: tuple[int, int], weights: tuple[int, int]) -> tuple[int, int]:
-    """The script's blocks are checked and watched, but the simulated model keeps its own."""
+    """Load a model with the script's own work and weight memory, which is checked but not used."""
     state, blocks = machine(), []
     for role, (address, size), needed in zip(("work", "weight"), (work, weights), _sizes(om), strict=True):
         if address:
@@ -233,7 +233,7 @@ def get_output_dims(desc: int, index: int, /) -> tuple[dict[str, Any], int]:
 
 @call({})
 def get_cur_output_dims(desc: int, index: int, /) -> tuple[dict[str, Any], int]:
-    """In the gear that was last set, or else as in the last run."""
+    """An output's shape in the last run, or in the gear that was set since then."""
     model = _model(desc)
     label, shapes = _at(model.outputs, index).label, model.last_shapes or model.output_shapes(model.gear)
     return dims_dict(label, shapes[index]), 0
@@ -287,7 +287,7 @@ def set_dataset_tensor_desc(dataset: int, tensor_desc: int, index: int, /) -> tu
 
 @bare(0)
 def get_dataset_tensor_desc(dataset: int, index: int, /) -> int:
-    """The description belongs to the dataset. 0 if there is none yet."""
+    """The handle of a buffer's description, which the dataset owns, or 0 if there is none yet."""
     found, handles = _dataset(dataset, index), machine().handles
     if index in found.descs and found.desc_handles.get(index, 0) not in handles:
         found.desc_handles[index] = handles.add(found.descs[index], owned_by_script=False)

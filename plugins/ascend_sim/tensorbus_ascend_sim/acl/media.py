@@ -41,6 +41,7 @@ def dvpp_free(dev_ptr: int, /) -> int:
 
 
 def _define(name: str, convention: Callable[[Any], Any], function: Callable[..., Any]) -> None:
+    """Define the call `dvpp_NAME` in this module."""
     function.__name__ = function.__qualname__ = f"dvpp_{name}"
     globals()[function.__name__] = convention(function)
 
@@ -242,7 +243,7 @@ def _queue(stream: Stream, *jobs: VpcJob) -> int:
 def _batch_jobs(
     sources: int, counts: Sequence[int], targets: int, crops: Sequence[int], pastes: Sequence[int | None]
 ) -> list[VpcJob]:
-    """`counts` says how many areas each input has. Each area has an output of its own."""
+    """One job for each area. `counts` says how many areas each input has, and each has its own output."""
     inputs, outputs = (machine().handles.get(each, BatchPictureDesc).handles for each in (sources, targets))
     if len(counts) > len(inputs) or not sum(counts) == len(outputs) <= min(len(crops), len(pastes)):
         raise invalid(

@@ -87,7 +87,7 @@ def set_context(context: int, /) -> int:
 
 @call(0, routine=_NO_CONTEXT)
 def get_context(device_id: int = 0, /) -> tuple[int, int]:
-    """Some scripts pass a device, which pyACL ignores."""
+    """The calling thread's context. Some scripts pass a device, which pyACL ignores."""
     return machine().context().handle, 0
 
 
@@ -195,7 +195,7 @@ def synchronize_stream_with_timeout(stream: int, timeout: int, /) -> int:
 
 @call()
 def synchronize_device(device_id: int = 0, /) -> int:
-    """Some scripts pass a device, which pyACL ignores."""
+    """Wait for all streams of the current device. Some scripts pass a device, which pyACL ignores."""
     state, errors = machine(), []
     for stream in state.streams(state.context().card):
         try:
@@ -292,25 +292,25 @@ def synchronize_event_with_timeout(event: int, timeout: int, /) -> int:
 
 @call(0)
 def query_event_status(event: int, /) -> tuple[int, int]:
-    """1 once the event is reached."""
+    """Return 1 once the event is reached, and 0 before."""
     return int(_is_reached(_event(event).mark)), 0
 
 
 @call(0)
 def query_event(event: int, /) -> tuple[int, int]:
-    """The older call: 0 once the event is reached."""
+    """The older form of `query_event_status`, which returns 0 once the event is reached."""
     return int(not _is_reached(_event(event).mark)), 0
 
 
 @call(0)
 def query_event_wait_status(event: int, /) -> tuple[int, int]:
-    """0 once every stream that waits for the event has passed it."""
+    """Return 0 once every stream that waits for the event has passed it, and 1 before."""
     return int(any(stream.finished < count for stream, count in (_event(event).waiters or {}).items())), 0
 
 
 @call(0.0)
 def event_elapsed_time(start: int, end: int, /) -> tuple[float, int]:
-    """Milliseconds on the host's clock, which says nothing of a card's speed."""
+    """The milliseconds between two events on the host's clock, which says nothing of a card's speed."""
     times = [mark.time for mark in (_event(start).mark, _event(end).mark) if mark and mark.time is not None]
     if len(times) < 2:
         raise AscendError("record both events, and synchronise, first", Status.ACL_ERROR_RT_PARAM_INVALID)

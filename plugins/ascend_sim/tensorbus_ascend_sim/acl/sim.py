@@ -1,4 +1,4 @@
-"""`acl.sim`: what a test can do to the simulator. pyACL has no such module."""
+"""`acl.sim`: the controls that a test has over the simulator. The real pyACL has no such module."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""`acl.util`: between pointers and Python's objects, and threads for callbacks."""
+"""`acl.util`: conversions between pointers and Python objects, and threads for callbacks."""
 
 from __future__ import annotations
 
@@ -52,7 +52,7 @@ def ptr_to_bytes(ptr: int, size: int, /) -> bytes:
 
 
 def ptr_to_numpy(ptr: int, shape: Sequence[int], numpy_type: int, /) -> Array:
-    """A view, not a copy. `numpy_type` is NumPy's own number for the type, such as 11 for float32."""
+    """View memory as an array, with no copy. `numpy_type` is NumPy's type number, such as 11 for float32."""
     dims = tuple(map(operator.index, shape))
     if numpy_type not in _NUMPY_TYPES or min(dims, default=0) < 0:
         raise ValueError(f"acl.util.ptr_to_numpy cannot make an array {list(dims)} of type {numpy_type!r}")
@@ -67,7 +67,10 @@ def _array(name: str, array: Array) -> Array:
 
 
 def _read(name: str, ptr: int, size: int) -> Array:
-    """These calls have no code to return, so they raise where pyACL would crash or read rubbish."""
+    """Check a pointer and return a view of its bytes.
+
+    These calls have no code to return, so this raises where pyACL would crash or read rubbish.
+    """
     state, ptr, size = machine(), operator.index(ptr), operator.index(size)
     if size < 0:
         raise ValueError(f"acl.util.{name} cannot read {size} bytes")
@@ -86,6 +89,8 @@ def _read(name: str, ptr: int, size: int) -> Array:
 
 
 class _Thread(threading.Thread):
+    """A thread that keeps its exception for `stop_thread`."""
+
     error: Exception | None = None
 
     def run(self) -> None:

@@ -1,4 +1,4 @@
-"""A model that is loaded on a device, with the shapes that were last set for it."""
+"""`aclruntime.InferenceSession`, with its options and descriptions."""
 
 from __future__ import annotations
 
@@ -115,14 +115,14 @@ class InferenceSession:
         self._set_gear("dynamic_image_size", (height, width))
 
     def set_dynamic_dims(self, dims: str) -> None:
-        """As in `a:1,3;b:1,5`."""
+        """Pick a gear of `--dynamic_dims` by the inputs' shapes, written as in `a:1,3;b:1,5`."""
         gears, shapes = self._gears("dynamic_dims"), self._parsed(dims)
         if shapes not in map(self._described.gear_shapes, gears):
             raise SessionError(f"{dims} is none of the model's gears ({self._described.gears})")
         self._shapes = shapes
 
     def set_dynamic_shape(self, dims: str) -> None:
-        """As in `a:1,3;b:1,5`."""
+        """Set the inputs' shapes for a model with ranges, written as in `a:1,3;b:1,5`."""
         if self._described.gears is not None:
             raise SessionError(f"the model has gears ({self._described.gears}), not ranges of shapes")
         shapes = self._parsed(dims)
@@ -164,6 +164,7 @@ class InferenceSession:
         return tensors
 
     def sumary(self) -> RunTimes:
+        """The estimated times of the runs so far. The spelling is the vendor's."""
         if not self._has_explained_times:
             self._has_explained_times = True
             log.warning("%s", self.time_note())
@@ -191,10 +192,11 @@ class InferenceSession:
         return list(self._shapes)
 
     def run_lengths(self) -> list[float]:
+        """The estimated milliseconds of each run so far."""
         return [end - start for start, end in self._times.exec_time_list]
 
     def time_note(self) -> str:
-        """Says what the times are."""
+        """A sentence that tells the user that the times are estimates, and how accurate they are."""
         if self._model.offline.model is None:
             return "The twin is a callable, so there is no estimate of the chip's time, and times are 0."
         chip = self._model.card.chip
@@ -253,7 +255,7 @@ class InferenceSession:
 
     @contextlib.contextmanager
     def _launches(self) -> Iterator[list[Plan]]:
-        """The plans that the model launches meanwhile. A callable has none."""
+        """Yield a list that collects the plans launched within the block. A callable twin has none."""
         model, plans = self._model.offline.model, list[Plan]()
         if model is None:
             yield plans
@@ -266,7 +268,7 @@ class InferenceSession:
             hybrid.launched = None
 
     def _record_times(self, plans: Sequence[Plan]) -> None:
-        """Every loop would give the same results and the same estimate, so one run serves for all."""
+        """Record a run's estimated time once for each loop. All loops would be alike, so only one runs."""
         estimates = (step.estimate for plan in plans for step in plan.steps if step.estimate)
         times, length = self._times.exec_time_list, 1000 * sum(each.seconds or 0 for each in estimates)
         for _ in range(self._options.loop):
@@ -295,7 +297,10 @@ def _as_session_error() -> Iterator[None]:
 
 
 def _release(state: Machine, session: AclSession, model: LoadedModel) -> None:
-    """The collector may call this in the middle of other pyACL code, whose context must survive."""
+    """Free a session's resources, and keep the calling thread's context.
+
+    The garbage collector may call this in the middle of other pyACL code.
+    """
     if state is not machine() or model not in state.models.values():  # reset or finalised meanwhile
         return
     context, card = state.thread.context, state.thread.card

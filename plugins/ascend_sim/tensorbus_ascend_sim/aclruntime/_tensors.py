@@ -118,7 +118,7 @@ class Tensor:
 
 
 def bytes_of(tensor: Tensor | BaseTensor) -> Array:
-    """What a model is given. A pointer is checked as pyACL's are."""
+    """The bytes of an input. A `BaseTensor`'s pointer is checked as pyACL's pointers are."""
     if isinstance(tensor, Tensor):
         return tensor._array.reshape(-1).view(np.uint8)
     if not isinstance(tensor, BaseTensor):

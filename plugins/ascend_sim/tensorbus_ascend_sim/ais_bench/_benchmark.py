@@ -20,7 +20,7 @@ _NO_INPUT = "pure_infer_data"
 
 
 class Benchmark:
-    """Runs a session on the inputs that the flags name, and writes its results into any `folder`."""
+    """Runs a session on the inputs that the flags name, and writes its results into `folder`, if given."""
 
     def __init__(self, session: InferSession, flags: argparse.Namespace, folder: Path | None) -> None:
         self._session = session
@@ -101,6 +101,7 @@ class Benchmark:
         return desc.realsize // size
 
     def _check_stems(self, files: Sequence[Path]) -> None:
+        """Raise if two input files would give their results the same name."""
         seen: dict[str, Path] = {}
         for path in files if self._folder is not None else ():
             if (other := seen.setdefault(stem_of(path), path)) != path:
@@ -118,8 +119,10 @@ class Benchmark:
         self._set_shapes(*((text, None) if self._flags.auto_set_dymdims_mode else (None, text)))
 
     def _run_once(self, feeds: list[Array], samples: Sequence[Sequence[Path]], parts: int) -> None:
-        """A sample is one file for each input. Each output is split into `parts`, and any beyond the samples
-        came from filling the batch."""
+        """Run one batch, and write each sample's results. A sample is one file for each input.
+
+        Each output is split into `parts`. Parts beyond the samples only filled the batch, and are dropped.
+        """
         results = self._session.run(feeds, out_array=True)
         shapes = self._session.session.input_shapes()
         self._batches.append(shapes[0][0] if shapes and shapes[0] else 1)

@@ -1,4 +1,4 @@
-"""The flags of `python -m ais_bench`. They are argparse's, since recipes shorten them to prefixes."""
+"""The command line of `python -m ais_bench`. It uses argparse, since users shorten flags to prefixes."""
 
 from __future__ import annotations
 

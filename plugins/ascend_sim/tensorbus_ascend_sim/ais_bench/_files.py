@@ -68,7 +68,7 @@ def stem_of(path: Path) -> str:
 
 
 def write_result(array: Array, path: Path) -> None:
-    """In the format that the suffix names."""
+    """Write an array as .npy, raw bytes or text, by the path's suffix."""
     if path.suffix == ".npy":
         np.save(path, array)
     elif path.suffix == ".bin":

@@ -1,1 +1,1 @@
-"""From a subgraph to the hardware's layers: lower in real numbers, find ranges, then quantise."""
+"""Compiles a subgraph to the hardware's layers: lowers it in real numbers, finds ranges, and quantises."""

@@ -13,6 +13,7 @@ _KEEP_SQUARES = MOVES | MEANS | {"Add", "Sum", "Max", "Clip", "MatMul", "Gemm", 
 
 
 def claim(offer: Offer) -> None:
+    """Take the nodes that the device can run, and refuse each of the others with a reason."""
     fixed = _constant_nodes(offer)
 
     def is_fixed(value: Value) -> bool:
@@ -59,7 +60,7 @@ def _sole_reader(offer: Offer, node: Node) -> Node | None:
 
 
 def _chain(offer: Offer, node: Node, taken: dict[Node, None]) -> list[Node]:
-    """Nodes that are claimed as one: a quantisation pair, or activations in a row."""
+    """The nodes to claim together with `node`: a quantisation pair, or activations in a row."""
     if op_name(node) == "QuantizeLinear":
         return [node, *offer.consumers(node.outputs[0])]
     chain = [node]
@@ -71,6 +72,7 @@ def _chain(offer: Offer, node: Node, taken: dict[Node, None]) -> list[Node]:
 
 
 def _kernel(chain: list[Node]) -> str:
+    """The name of the kernel that a placement shows for a chain."""
     name = op_name(chain[0])
     if name in ACTIVATIONS:
         return f"pwl({','.join(map(op_name, chain))})"
@@ -86,6 +88,7 @@ def _kernel(chain: list[Node]) -> str:
 
 
 def _unpaired(offer: Offer, taken: dict[Node, None]) -> Iterator[tuple[Node, str]]:
+    """Find the QuantizeLinear and DequantizeLinear nodes to refuse because they form no pair."""
     paired: set[Node] = set()
     for node in taken:
         if op_name(node) == "QuantizeLinear" and not offer.escapes(node.outputs[0]):
@@ -97,6 +100,7 @@ def _unpaired(offer: Offer, taken: dict[Node, None]) -> Iterator[tuple[Node, str
 
 
 def _exponent(node: Node) -> float | None:
+    """The power to which a node raises its input, with 0 for Log. None for other operators."""
     if op_name(node) == "Mul" and node.inputs[0] is node.inputs[1]:
         return 2.0
     if op_name(node) == "Pow" and (power := constant(node.inputs[1])) is not None and power.size == 1:
@@ -105,7 +109,10 @@ def _exponent(node: Node) -> float | None:
 
 
 def _magnitudes(offer: Offer, taken: dict[Node, None]) -> Iterator[tuple[Node, str]]:
-    """Sums of squares, as in a spectrum's magnitude, whose quiet parts would all round to zero."""
+    """Find the sums of squares to refuse because a root or a logarithm follows.
+
+    In 16 bits the quiet parts of such a sum, as in a spectrum's magnitude, would all round to zero.
+    """
     squared: set[Node] = set()
     rooted: dict[Node, None] = {}
     for node in offer.nodes:
@@ -121,7 +128,7 @@ def _magnitudes(offer: Offer, taken: dict[Node, None]) -> Iterator[tuple[Node, s
 
 
 def _idle_moves(offer: Offer, taken: dict[Node, None]) -> Iterator[tuple[Node, str]]:
-    """Moves that neither feed a layer nor follow one would only round their data."""
+    """Find the data movements to refuse because no layer is next to them: they would only round data."""
     computing = {node for node in taken if op_name(node) not in MOVES}
     after, before = set(computing), set(computing)
     for node in taken:

@@ -1,4 +1,4 @@
-"""The hardware's layers and their buffers, still in real numbers."""
+"""The compiler's representation of the hardware's layers and their buffers, before quantisation."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ Region = Literal["inputs", "outputs", "scratch", "states", "read-only"]
 
 
 class Grid(NamedTuple):
-    """The levels of one of the model's own quantisation nodes. `scale` is levels to the unit."""
+    """The range and scale that one of the model's own quantisation nodes sets. `scale` is 1 / its step."""
 
     low: float
     high: float
@@ -46,7 +46,7 @@ class Extent:
 
     @property
     def leader(self) -> Extent:
-        """One extent that stands for all that are tied."""
+        """The representative of all extents that are tied to this one (the root in a union-find)."""
         extent = self
         while extent._tied_to is not None:
             extent._tied_to = extent._tied_to._tied_to or extent._tied_to
@@ -54,6 +54,7 @@ class Extent:
         return extent
 
     def tie(self, other: Extent) -> None:
+        """Make two extents share one scale factor."""
         if self.leader is not other.leader:
             self.leader._tied_to = other.leader
 
@@ -67,7 +68,9 @@ class Feed(NamedTuple):
 
 @dataclass(eq=False)
 class Buffer:
-    """Numbers that lie together. While compiling, `address` numbers every element of every buffer.
+    """A contiguous array in device memory.
+
+    While compiling, every element of every buffer has a number of its own. `address` is the first one's.
 
     Attributes:
         wide: holds a layer's int32 sums, and not int16.
@@ -93,7 +96,7 @@ class Buffer:
 
 
 class Operand(NamedTuple):
-    """A stretch of a buffer that a layer reads."""
+    """A contiguous slice of a buffer, which a layer reads."""
 
     buffer: Buffer
     offset: int
@@ -101,7 +104,7 @@ class Operand(NamedTuple):
 
 
 class Part(NamedTuple):
-    """Scattered elements of a buffer, and the places that they go to."""
+    """The `elements` to gather from one buffer, and the `places` in the result that they go to."""
 
     buffer: Buffer
     elements: Array
@@ -109,6 +112,8 @@ class Part(NamedTuple):
 
 
 class Function(NamedTuple):
+    """One elementwise function of an activation."""
+
     name: str
     apply: Callable[[Array], Array]
     rises: bool = False
@@ -127,11 +132,11 @@ class Activation(tuple[Function, ...]):
 
 @dataclass(eq=False)
 class Layer:
-    """One operation. Where it is too large for the hardware, it stands for several that each do a part.
+    """One operation of the hardware. One that is too large stands for several, which each do a part.
 
     Attributes:
-        shape: of the input: [batch, inputs], [batch, height, width, channels], or flat.
-        sums_shape: of the result before pooling. Its last axis is what `bias` runs along.
+        shape: the shape of the input: [batch, inputs], [batch, height, width, channels], or flat.
+        sums_shape: the shape of the result before pooling. Its last axis is what `bias` runs along.
         weights: [outputs, ...] for a product or a convolution. A diagonal layer may read them from a buffer.
         addend: a wide buffer in the bias slot.
         parts: what a copy layer gathers.
@@ -160,11 +165,13 @@ class Layer:
 
     @property
     def operands(self) -> list[Operand]:
+        """All that the layer reads from buffers."""
         whole = [part.buffer.whole for part in self.parts] + ([self.addend.whole] if self.addend else [])
         return [each for each in (self.x, self.weights) if isinstance(each, Operand)] + whole
 
     @property
     def products(self) -> int:
+        """The number of multiplications in one run."""
         taps = self.weights[0].size if isinstance(self.weights, np.ndarray) else 1
         return math.prod(self.sums_shape) * taps
 

@@ -50,7 +50,7 @@ class Lowered:
 
 
 def lower(subgraph: Subgraph, session: Session) -> Lowered:
-    """Raises `Refusal`, naming the node, if these shapes break a limit."""
+    """Lower a subgraph to layers. Raises `Refusal`, naming the node, if its shapes break a limit."""
     lowering = _Lowering(subgraph, session)
     for node in subgraph.nodes:
         try:
@@ -61,6 +61,8 @@ def lower(subgraph: Subgraph, session: Session) -> Lowered:
 
 
 class _Lowering:
+    """Lowers a subgraph's nodes in order. Each value becomes a `Tensor`, or an array if it is constant."""
+
     def __init__(self, subgraph: Subgraph, session: Session) -> None:
         self.subgraph, self.session = subgraph, session
         self.network = Network(GENERATIONS[session.options.generation])
@@ -121,7 +123,7 @@ class _Lowering:
         return Lowered(layers, outputs, list(moves), sorted(set(buffers), key=lambda buffer: -buffer.address))
 
     def _named(self, value: Value, tensor: Tensor) -> Tensor:
-        """Names lead to calibrated ranges."""
+        """Give a tensor and its layer's extents the value's name, by which calibrated ranges are found."""
         if (layer := tensor.layer) is not None:
             layer.output.extent.name = value.name
             if not layer.activation and layer.pooling is None:
@@ -152,7 +154,7 @@ class _Lowering:
         return [_RULES[name](network, node, *arguments)]
 
     def _move(self, node: Node, arguments: list[Any]) -> list[Tensor]:
-        """The operator's own kernel moves the addresses as it would the data."""
+        """Lower a node that only moves data, by running its own kernel on the elements' addresses."""
         name, x, rest = op_name(node), self.network.tensor(arguments[0]), arguments[1:]
         if name == "Concat":
             rest = [self.network.tensor(argument).addresses for argument in rest]
@@ -164,6 +166,7 @@ class _Lowering:
         return [x.arranged(each) if name in RESHAPES else Tensor(each) for each in results]
 
     def _function(self, node: Node, arguments: list[Any]) -> Function:
+        """Turn an activation node into a function of its one computed input."""
         operation = self._operation(node)
         scalars = [
             each.astype(np.float64).reshape(()) if isinstance(each, np.ndarray) else None
@@ -190,7 +193,7 @@ def _check_finite(node: Node, arguments: list[Any]) -> None:
 
 
 def _full(x: Tensor, node: Node) -> Tensor:
-    """The tensor with the result's rank, so that constants broadcast against it."""
+    """Reshape a tensor to the node's result, so that constants broadcast against it."""
     return x.arranged(x.addresses.reshape(info(node.outputs[0]).static_shape))
 
 

@@ -40,7 +40,11 @@ _ALIGNED = ALIGNMENT // 2  # in int16 elements
 
 @dataclass(frozen=True)
 class Tensor:
-    """`layer` is set while the tensor is all of its output and has no other reader, so it may still fuse."""
+    """A tensor while compiling, as the address of each of its elements.
+
+    `layer` is the layer that makes it, as long as more work may be fused into that layer: while the tensor is
+    its whole output and has no other reader. `name` is the model's tensor with the same values.
+    """
 
     addresses: Array
     layer: Layer | None = None
@@ -51,6 +55,7 @@ class Tensor:
         return self.addresses.shape
 
     def shared(self) -> Tensor:
+        """The same tensor, marked so that nothing more is fused into its layer."""
         return replace(self, layer=None)
 
     def arranged(self, addresses: Array) -> Tensor:
@@ -65,7 +70,7 @@ class Network:
     """The layers of one subgraph, in running order.
 
     Attributes:
-        nodes: the nodes being lowered, which each layer that is made or changed is put down to.
+        nodes: the nodes being lowered, to which each new or changed layer is attributed.
     """
 
     def __init__(self, generation: Generation) -> None:
@@ -77,31 +82,36 @@ class Network:
         self._gathered: dict[bytes, Buffer] = {}
 
     def buffer(self, size: int, **fields: Any) -> Buffer:
+        """Create a buffer at the next free address."""
         last = self._buffers[-1] if self._buffers else Buffer(ZERO, 1)
         self._buffers.append(Buffer(last.address + last.size, size, **fields))
         return self._buffers[-1]
 
     def input(self, position: int, shape: tuple[int, ...], extent: Extent) -> Tensor:
-        """An input, which stays on the host: that lays out for each layer the elements that it reads."""
+        """Declare an input. It stays on the host, which copies in the elements that each layer reads."""
         buffer = self.buffer(int(np.prod(shape)), extent=extent)
         self._inputs[buffer] = position
         return Tensor(buffer.addresses.reshape(shape), name=extent.name)
 
     def tensor(self, value: Tensor | Array) -> Tensor:
+        """Put a constant in a read-only buffer. A tensor is returned as it is."""
         if isinstance(value, Tensor):
             return value
         buffer = self.buffer(value.size, region="read-only", contents=value.ravel())
         return Tensor(buffer.addresses.reshape(value.shape))
 
     def emit(self, kind: Kind, x: Tensor, sums_shape: tuple[int, ...], **fields: Any) -> Tensor:
-        """A new layer that reads `x` in C order."""
+        """Add a layer that reads `x` in C order, and return its result."""
         output = self.buffer(int(np.prod(sums_shape)))
         layer = Layer(kind, output, self.operand(x), x.shape, sums_shape, **fields)
         self.change(layer)
         return Tensor(output.addresses.reshape(sums_shape), layer)
 
     def change(self, layer: Layer) -> None:
-        """Put a layer down to the current nodes. It runs last, since it may now read a newer buffer."""
+        """Record that the current nodes made or changed a layer, and move it to the end.
+
+        It must run last, since it may now read a newer buffer.
+        """
         layer.nodes.update(dict.fromkeys(self.nodes))
         layer.output.extent.name = None
         self.layers.pop(layer, None)
@@ -109,7 +119,7 @@ class Network:
 
     @contextlib.contextmanager
     def recording(self) -> Iterator[list[Layer]]:
-        """Gives a list that holds, afterwards, the layers that were made meanwhile."""
+        """Yield a list that, once the block ends, holds the layers that were made in it."""
         layers: list[Layer] = []
         count = len(self.layers)
         yield layers
@@ -122,7 +132,7 @@ class Network:
         return result.arranged(result.addresses.reshape(*x.shape[:-1], len(weights)))
 
     def mean(self, x: Tensor, axes: Sequence[int]) -> Tensor:
-        """An affine layer with one output, whose weights are all the same."""
+        """The mean over `axes`, as an affine layer with one output whose weights are all the same."""
         rows = np.moveaxis(x.addresses, axes, range(-len(axes), 0))
         count = math.prod(x.shape[axis] for axis in axes)
         return self.affine(x.arranged(rows.reshape(-1, count)), np.full((1, count), 1 / count, np.float32))
@@ -142,7 +152,7 @@ class Network:
         return replace(x, name=None)
 
     def add(self, x: Tensor, y: Tensor) -> Tensor:
-        """`y` is widened to int32, and goes in the bias slot of the layer that makes `x`."""
+        """`x + y`. One term is kept as int32, and goes in the bias slot of the layer that makes the other."""
         if not _is_summing(x):
             x, y = (y, x) if _is_summing(y) else (self._diagonal(x), y)
         y = y.arranged(_in_memory_order(x, y.addresses))
@@ -155,6 +165,7 @@ class Network:
         return replace(x, name=None)
 
     def activate(self, x: Tensor, *functions: Function) -> Tensor:
+        """Apply functions to `x`, in the layer that makes it if possible, and otherwise in a new one."""
         if x.layer is None or (x.layer.pooling is not None and not x.layer.pooling.first):
             x = self._diagonal(x)
         assert x.layer is not None
@@ -214,6 +225,7 @@ class Network:
         return parts
 
     def _fed(self, source: Buffer, elements: Array, name: str | None = None) -> Buffer:
+        """Create a buffer that the host fills with these elements of an input."""
         extent = Extent(name or source.extent.name, grid=source.extent.grid)
         feed = Feed(self._inputs[source], elements)
         return self.buffer(elements.size, region="inputs", extent=extent, feed=feed)
@@ -224,6 +236,7 @@ class Network:
         return Part(self._fed(part.buffer, part.elements), np.arange(part.elements.size), part.places)
 
     def _gather(self, addresses: Array, name: str | None) -> Buffer:
+        """Bring scattered elements into one buffer: through the host, by binds, or with a copy layer."""
         parts = self._split(addresses)
         if len(parts) == 1 and parts[0].buffer in self._inputs:
             elements = np.full(addresses.size, -1)
@@ -241,7 +254,7 @@ class Network:
         return joined
 
     def _diagonal(self, x: Tensor, y: Tensor | None = None, reorder: bool = True) -> Tensor:
-        """`x` times `y`, or times one, taken in the order in which `x` lies, which saves a copy."""
+        """Add a diagonal layer for `x * y`, or for `x * 1`. It reads `x` in memory order, to save a copy."""
         order = x.addresses.argsort(None, "stable") if reorder else np.arange(x.addresses.size)
         weights = np.ones(1) if y is None else self.operand(y.arranged(y.addresses.ravel()[order]))
         sums = Extent(x.name if y is None else None)
@@ -286,7 +299,7 @@ def _can_bind(part: Part) -> bool:
 
 
 def _in_memory_order(x: Tensor, values: Array) -> Array:
-    """Values that go with the elements of `x`, in the order in which its layer writes those."""
+    """Reorder values, one for each element of `x`, into the order in which its layer writes those."""
     assert x.layer is not None
     ordered = np.empty(x.addresses.size, values.dtype)
     ordered[x.addresses - x.layer.output.address] = values
@@ -294,6 +307,7 @@ def _in_memory_order(x: Tensor, values: Array) -> Array:
 
 
 def _by_row(x: Tensor, values: Array, rows: int) -> Array | None:
+    """One value for each row of the layer that makes `x`, or None if the values vary within a row."""
     if values.size == 1:
         return values.reshape(1)
     table = _in_memory_order(x, values).reshape(-1, rows)

@@ -32,7 +32,11 @@ _FINEST_ERROR = 0.25  # in output steps
 
 @dataclass(frozen=True)
 class Constants:
-    """What a layer keeps in the read-only section. `shortfall` is its table's error, if over the aim."""
+    """A layer's weights, bias and activation table, as the read-only section stores them.
+
+    `shortfall` is the table's error as a fraction of its peak, if that exceeds `activation_error`. Otherwise
+    it is 0.
+    """
 
     weights: Array | None
     bias: Array
@@ -41,7 +45,7 @@ class Constants:
 
 
 class Quantiser:
-    """The scale factors of one lowered subgraph whose ranges are known."""
+    """Chooses the scale factors of a lowered subgraph whose ranges are known, and quantises its constants."""
 
     def __init__(self, lowered: Lowered, options: GnaOptions) -> None:
         self._options = options
@@ -80,6 +84,7 @@ class Quantiser:
         return Constants(weights, bias, *self._table(layer, scale))
 
     def _tied_scale(self, leader: Extent) -> float:
+        """The scale factor of tied extents: the model's own if they agree on it, or else a power of two."""
         peak, tied = self._peaks[leader], self._tied[leader]
         scales = {each.grid.scale if each.grid else None for each in tied if each.peak}
         if len(scales) == 1 and (own := scales.pop()) is not None:
@@ -89,6 +94,7 @@ class Quantiser:
         return _power_of_two(_INT16_TARGET, peak)
 
     def _weights_target(self, layer: Layer) -> float:
+        """The integer that the layer's largest weight is scaled to."""
         if self._options.precision != "int8" or layer.kind == "diagonal":
             return _INT16_TARGET
         if layer.kind == "affine":
@@ -102,7 +108,7 @@ class Quantiser:
         )
 
     def _sums_scale(self, layer: Layer) -> float:
-        """The largest at which the weights, the bias and the sums all fit."""
+        """The largest scale factor for a layer's sums at which its weights, bias and sums all fit."""
         assert layer.x is not None and layer.weights is not None
         scale = self.scale(layer.x.buffer)
         if isinstance(layer.weights, Operand):
@@ -114,7 +120,7 @@ class Quantiser:
         return min(scale, _power_of_two(_INT32_TARGET, peak))
 
     def _settle(self, layer: Layer) -> None:
-        """Agree with the addend's scale, and lower it to where a slope of 1 can be stored exactly."""
+        """Match a layer's scale to its addend's, and lower it until a slope of 1 can be stored exactly."""
         sharing = [layer.output, *([layer.addend] if layer.addend else [])]
         scale = min(self._sums_scales[buffer] for buffer in sharing)
         if not layer.output.wide and isinstance(layer.weights, np.ndarray):
@@ -144,7 +150,7 @@ class Quantiser:
 
 
 def _coarse(peak: float) -> float:
-    """The next power of two. A peak of 1 stays 1, also if it is a few bits over."""
+    """Round a peak up to a power of two. One that is over by only its last bits is rounded down."""
     return 2.0 ** math.ceil(math.log2(peak * 0.999)) if peak > 0 else 0.0
 
 

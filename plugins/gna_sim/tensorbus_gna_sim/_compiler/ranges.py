@@ -26,7 +26,7 @@ _TAME = 8  # times the input range
 
 
 def find_ranges(lowered: Lowered, calibrated: Mapping[str, Range], input_range: float) -> bool:
-    """Fill in every `Extent`. Returns False if noise proved no guide, so that ranges had to be guessed."""
+    """Fill in every `Extent`. Returns False if trial runs on noise blew up, so that ranges were capped."""
     known: set[Extent] = set()
     computing = [layer for layer in lowered.layers if layer.kind != "copy"]
     for extent in (*(buffer.extent for buffer in lowered.buffers), *(layer.sums for layer in computing)):
@@ -61,6 +61,7 @@ def find_ranges(lowered: Lowered, calibrated: Mapping[str, Range], input_range: 
 
 
 def _cover_activation(layer: Layer, is_calibrated: bool) -> None:
+    """Set the range of a layer's output to cover what its activation can give."""
     extent = layer.output.extent
     if not is_calibrated:
         peak = layer.sums.peak
@@ -70,6 +71,7 @@ def _cover_activation(layer: Layer, is_calibrated: bool) -> None:
 
 
 def is_bounded(activation: Activation) -> bool:
+    """Whether an activation's results stay from -1 to 1, as a sigmoid's do."""
     return bool((np.abs(activation(np.array([-_FAR, -1, 0, 1, _FAR]))) <= 1).all())
 
 
@@ -87,7 +89,7 @@ def _widen(extent: Extent, found: Range) -> None:
 
 
 def _trials(lowered: Lowered, known: set[Extent]) -> dict[Extent, Range]:
-    """The ranges that noise gives the extents that are not `known`."""
+    """Run the layers on noise, and return the ranges seen for the extents that are not `known`."""
     arrays: dict[Buffer, Array] = {}
     for buffer in lowered.buffers:
         if buffer.inside is not None:

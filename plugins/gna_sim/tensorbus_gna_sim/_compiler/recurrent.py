@@ -43,7 +43,11 @@ def gate_functions(node: Node, operators: Mapping[str, Operator]) -> list[Functi
 
 
 class _Cell:
-    """One direction. Each gate is an affine layer on the state, with the input's share in its bias slot."""
+    """Emits the layers of one time step in one direction.
+
+    Each gate is an affine layer on the hidden state, with the input's share in its bias slot. The methods
+    `rnn`, `gru` and `lstm` take those shares and the states, and return the next states.
+    """
 
     def __init__(
         self,
@@ -63,6 +67,7 @@ class _Cell:
         self.clip = () if limit is None else (Function("Clip", lambda x: x.clip(-limit, limit)),)
 
     def carried(self, gate: int, state: Tensor) -> Tensor:
+        """The hidden state's share of a gate: the recurrent weights times `state`, plus their bias."""
         return self.network.scale(self.network.affine(state, self.recurrence[gate]), offset=self.bias[gate])
 
     def gate(self, function: int, *terms: Tensor) -> Tensor:
@@ -111,6 +116,7 @@ def unroll(
     lengths: Tensor | Array | None = None,
     *rest: Any,
 ) -> list[Tensor]:
+    """Emit the layers for every time step of an RNN, GRU or LSTM node, and return its outputs."""
     given, kind = attributes(node), op_name(node)
     count = len(DEFAULT_ACTIVATIONS[kind])
     functions = gate_functions(node, operators)
@@ -167,7 +173,7 @@ def unroll(
 def _initial(
     network: Network, state: Tensor | Array | None, direction: int, batch_first: bool, shape: tuple[int, int]
 ) -> Tensor:
-    """The memory layer that the first step reads."""
+    """The state that the first step in a direction reads. It is zero if the node gives none."""
     if state is None:
         return network.tensor(np.zeros(shape))
     whole = network.tensor(state)

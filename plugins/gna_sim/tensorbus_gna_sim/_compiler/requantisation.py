@@ -1,4 +1,4 @@
-"""The model's own quantisation: QuantizeLinear, DequantizeLinear, and the clamp and shift before them."""
+"""Lowers the model's own quantisation: QuantizeLinear, DequantizeLinear, and the clamp and shift before."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ _WHOLE = 1e-3  # of a step
 
 
 def lead_in(quantiser: Node, is_private: Callable[[Value], bool]) -> list[Node]:
-    """The Min and the Add of single constants that an IR's FakeQuantize puts before its QuantizeLinear."""
+    """Find the Min and Add of scalars that OpenVINO's FakeQuantize becomes before its QuantizeLinear."""
     nodes: list[Node] = []
     value = quantiser.inputs[0]
     for name in ("Add", "Min"):
@@ -35,7 +35,10 @@ def _levels(scale: Array, zero_point: Array | None) -> tuple[float, int]:
 
 
 class Requantisation:
-    """One QuantizeLinear. The device has no zero points, so a tensor holds its steps from zero."""
+    """Lowers one QuantizeLinear and the DequantizeLinear nodes that read it.
+
+    The device has no zero points, so a quantised tensor holds its number of steps from zero.
+    """
 
     def __init__(
         self, node: Node, before: Sequence[Node], scale: Array, zero_point: Array | None = None

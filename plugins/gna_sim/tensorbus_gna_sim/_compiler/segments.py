@@ -1,4 +1,4 @@
-"""Design a table of at most 128 segments that follows a function to a stated error."""
+"""Fits a piecewise-linear table of at most 128 segments to a function, within a given error."""
 
 from __future__ import annotations
 
@@ -25,7 +25,11 @@ Function = Callable[[Array], Array]
 
 @dataclass(frozen=True)
 class Design:
-    """`error` is in output steps, before rounding. For sums outside `valid`, the result does not fit."""
+    """A fitted table of segments.
+
+    `error` is its largest error in output steps, before rounding. `valid` is the range of sums whose results
+    fit int16.
+    """
 
     segments: Array
     error: float
@@ -33,7 +37,7 @@ class Design:
 
 
 class _Piece(NamedTuple):
-    """The line over some samples, ordered worst first."""
+    """A line fitted to the samples from `first` to `last`. In a heap, the largest error comes first."""
 
     negated_error: float
     first: int
@@ -58,7 +62,7 @@ def design(function: Function, expected: tuple[float, float], tolerance: float) 
 
 
 def stored_slope(slope: float, rounding: Callable[[float], int] = round) -> tuple[int, int]:
-    """The int16 and the largest shift that stand for a slope."""
+    """Encode a slope as an int16 and a right shift, with the largest shift that fits."""
     shift = next((shift for shift in (32, 24, 16) if abs(slope) * 2**shift <= INT16[1]), 8)
     return int(max(min(rounding(slope * 2**shift), INT16[1]), INT16[0])), shift
 
@@ -68,7 +72,7 @@ def _limited(values: Array) -> Array:
 
 
 def _samples(function: Function, expected: tuple[float, float]) -> tuple[Array, Array]:
-    """Points between which the function is as good as straight, which also finds its corners."""
+    """Sample a function so densely that it is almost straight between points, also at its corners."""
     reach = 2 * max(map(abs, expected))
     powers = np.ldexp(1.0, np.arange(2, 32))
     x = np.r_[np.linspace(-reach, reach, 513), powers, -powers, 0].clip(*INT32)
@@ -86,6 +90,7 @@ def _samples(function: Function, expected: tuple[float, float]) -> tuple[Array, 
 
 
 def _fit(x: Array, y: Array, first: int, last: int, extremes: tuple[float, float]) -> _Piece:
+    """Fit a line to the samples from `first` to `last`, and choose where to split it if it errs too much."""
     width = x[last] - x[first]
     slope = float((y[last] - y[first]) / width)
     if last - first == 1:  # as fine as a segment gets: a jump, or a line that cannot be split
@@ -103,7 +108,10 @@ def _fit(x: Array, y: Array, first: int, last: int, extremes: tuple[float, float
 
 
 def _encode(x: Array, pieces: list[_Piece]) -> Array:
-    """The hardware floors. To round instead, a segment starts where its line crosses half a step."""
+    """Encode lines as the hardware's segments.
+
+    The hardware rounds down. To round to nearest, a segment starts where its line crosses half a step.
+    """
     rows = []
     previous = 0.0
     for piece in pieces:

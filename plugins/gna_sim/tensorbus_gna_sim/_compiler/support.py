@@ -1,4 +1,4 @@
-"""Whether a node can be lowered. It is checked when claiming, and again once all shapes are known."""
+"""Checks whether a node can be lowered: once when claiming, and again when all shapes are known."""
 
 from __future__ import annotations
 
@@ -42,7 +42,7 @@ _CONSTANT_INPUTS = {
 
 
 def check(node: Node, session: Session, is_fixed: Callable[[Value], bool]) -> None:
-    """Raise `Refusal` for what is known to break a limit. `is_fixed` tells the values that no run changes."""
+    """Raise `Refusal` if the node is known to break a limit. `is_fixed` says whether a value is constant."""
     name = op_name(node)
     if name not in _SUPPORTED:
         raise Refusal(f"has no layer for {name}")
@@ -127,7 +127,7 @@ def _check_product(node: Node, variables: list[Value]) -> None:
 
 
 def _check_quantisation(node: Node) -> None:
-    """A QuantizeLinear and DequantizeLinear pair sets a scale factor, and the integers are never seen."""
+    """Check a QuantizeLinear or DequantizeLinear. A pair only sets a scale factor for one tensor."""
     quantises = op_name(node) == "QuantizeLinear"
     real, levels = (node.inputs[0], node.outputs[0])[:: 1 if quantises else -1]
     assert real is not None and levels is not None

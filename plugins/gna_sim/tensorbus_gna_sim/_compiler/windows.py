@@ -31,7 +31,7 @@ class Geometry:
 
     @classmethod
     def of(cls, node: Node) -> Geometry | None:
-        """None if too little is known."""
+        """The geometry of a convolution or pooling node, or None if too little of its shapes is known."""
         x, *rest = (info(value).shape for value in node.inputs if value is not None)
         pools, given = op_name(node) in POOLS, attributes(node)
         weights = None if pools else rest[0]
@@ -56,7 +56,7 @@ class Geometry:
 
     @property
     def strides(self) -> tuple[int, ...]:
-        """A stride along which the window does not move is of no account."""
+        """The strides, with the kernel's size along any axis on which the window never moves."""
         window = self.window
         return tuple(
             k if n == 1 else s for k, s, n in zip(window.kernel, window.strides, window.output, strict=True)
@@ -64,7 +64,10 @@ class Geometry:
 
 
 def forms(node: Node, generation: Generation) -> list[Form]:
-    """The forms that the node fits, or might, best first. Raises `Refusal` if there is none."""
+    """The hardware's forms of convolution that may fit the node, best first.
+
+    The list is empty while too little of the shapes is known. Raises `Refusal` if no form fits.
+    """
     geometry = Geometry.of(node)
     if geometry is None:
         return []
@@ -96,6 +99,7 @@ def forms(node: Node, generation: Generation) -> list[Form]:
 
 
 def convolution(network: Network, node: Node, x: Tensor, weights: Array, bias: Array | None = None) -> Tensor:
+    """Lower a Conv to the best form that it fits."""
     geometry, form = Geometry.of(node), forms(node, network.generation)[0]
     assert geometry is not None
     window, image = geometry.window, network.generation.image
@@ -120,7 +124,11 @@ def convolution(network: Network, node: Node, x: Tensor, weights: Array, bias: A
 
 
 def pooling(network: Network, node: Node, x: Tensor) -> Tensor:
-    """Pooling is a stage of a convolution: of the one that makes `x`, or else of one that changes nothing."""
+    """Lower a pooling node.
+
+    The hardware pools only as a stage of a convolution: the one that makes `x`, or else a new one with
+    identity weights.
+    """
     geometry, generation = Geometry.of(node), network.generation
     assert geometry is not None
     mode: Literal["max", "sum"] = "max" if "Max" in op_name(node) else "sum"
@@ -164,7 +172,7 @@ def pooling(network: Network, node: Node, x: Tensor) -> Tensor:
 
 
 def _in_one_group(weights: Array, channels: int) -> Array:
-    """The hardware has no groups, so each filter gets zeros for the channels of the other groups."""
+    """Expand grouped filters with zeros to span all channels, since the hardware has no groups."""
     filters, own, *kernel = weights.shape
     if own == channels:
         return weights
@@ -183,6 +191,7 @@ def _kind(form: Form) -> Kind:
 
 
 def _can_pool(x: Tensor, kind: Kind, stage: Pooling) -> bool:
+    """Whether a pooling stage can be fused into the convolution that makes `x`."""
     layer = x.layer
     if layer is None or (layer.kind, layer.pooling, layer.sums_shape) != (kind, None, x.shape):
         return False
@@ -203,7 +212,7 @@ def _channels_first(addresses: Array, node: Node) -> Array:
 
 
 def _flattened(array: Array, form: Form, kernel: tuple[int, ...]) -> Array:
-    """[batch, 1, positions, elements], where the axis along which the window rests joins the channels."""
+    """Reshape to [batch, 1, positions, elements]. The axis that the window stays on joins the channels."""
     if form == "pointwise":
         return array.reshape(len(array), 1, -1, array.shape[3])
     rows = array[:, : kernel[0]].swapaxes(1, 2) if form == "along width" else array[:, :, : kernel[1]]

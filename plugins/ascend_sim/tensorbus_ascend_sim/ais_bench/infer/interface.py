@@ -1,4 +1,4 @@
-"""`InferSession`: arrays in, and arrays out."""
+"""`InferSession`, the Python interface of `ais_bench`, which runs `.om` models on NumPy arrays."""
 
 from __future__ import annotations
 
@@ -109,7 +109,7 @@ class InferSession:
         return self.session.get_max_dym_batchsize()
 
     def set_dynamic_hw(self, w: int, h: int) -> None:
-        """Despite the vendor's names, the height comes first."""
+        """Pick a gear of `--dynamic_image_size`. Despite the vendor's names, the height comes first."""
         self.session.set_dynamic_hw(w, h)
 
     def set_dynamic_dims(self, dym_dims: str) -> None:
@@ -125,7 +125,7 @@ class InferSession:
         self.options.loop = loop
 
     def summary(self) -> RunTimes:
-        """Its `exec_time_list` has the start and the end of each run, in estimated milliseconds."""
+        """The times so far. `exec_time_list` has each run's start and end, in estimated milliseconds."""
         return self.session.sumary()
 
     def sumary(self) -> SimpleNamespace:
