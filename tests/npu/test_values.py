@@ -97,6 +97,18 @@ def test_a_narrow_accumulator_saturates_the_integer_sums(body):
     assert model.counters == {"overflow": {"fc": np.count_nonzero(sums != codes @ w)}}
 
 
+def test_a_dynamic_sum_that_outgrows_the_accumulator_is_not_silent():
+    graph = text_model("g (float[1, k] a, float[k, 1] b) => (y) { [dot] y = MatMul(a, b) }")
+
+    def ones(length):
+        return {"a": np.ones((1, length), np.float32), "b": np.ones((length, 1), np.float32)}
+
+    model = on_chip(graph, calibration={name: x[None] for name, x in ones(2).items()})
+    model.run(ones(33_025))  # 33,025 * 255 * 255 is just under 2**31
+    with pytest.warns(tensorbus.TensorbusWarning, match="'dot'.* are not saturated"):
+        model.run(ones(33_026))
+
+
 def test_a_layer_can_have_other_formats():
     def half(array, dtype=ml_dtypes.bfloat16):
         return array.astype(dtype).astype(np.float32)

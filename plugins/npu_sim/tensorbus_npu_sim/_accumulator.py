@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tensorbus.plugin import Array, Node, attributes, info, op_name
+from tensorbus.plugin import Array, Node, attributes, op_name
 from tensorbus_npu_sim._chip import Chip
 from tensorbus_npu_sim._precision import Rounding, summed_axes
 
@@ -67,9 +67,10 @@ class Accumulator:
         return scales, array.ndim
 
 
-def can_overflow(node: Node, sides: Sequence[Rounding], chip: Chip) -> bool:
+def can_overflow(node: Node, sides: Sequence[Rounding], chip: Chip, shape: Sequence[object]) -> bool:
     """Whether a product's integer sums could exceed the chip's accumulators.
 
+    `shape` is that of the right side. A dynamic axis is taken to have at most `_LONGEST_DYNAMIC_SUM` terms.
     Sums over terms with different scales, as in block formats, are floats and never do.
     """
     left, right = (side.number_format for side in sides)
@@ -77,8 +78,6 @@ def can_overflow(node: Node, sides: Sequence[Rounding], chip: Chip) -> bool:
         return False
     if left.scaling == "channel" and "Conv" in op_name(node):
         return False
-    assert node.inputs[1] is not None
-    shape = info(node.inputs[1]).shape or ()
     sizes = [shape[axis] for axis in summed_axes(node, 1)]
     largest = math.prod(size if isinstance(size, int) else _LONGEST_DYNAMIC_SUM for size in sizes)
     for side in (left, right):

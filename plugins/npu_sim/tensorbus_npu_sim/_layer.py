@@ -10,6 +10,7 @@ import numpy as np
 
 from tensorbus.plugin import (
     Array,
+    Binding,
     HostFunction,
     Node,
     Session,
@@ -77,9 +78,10 @@ class Layer:
         sides = [
             self.reads[self.main, index].rounding for index in (0, 1) if op_name(self.main) in FLOAT_PRODUCTS
         ]
-        if len(rounded := [side for side in sides if side]) == 2:
+        self._sides = rounded = [side for side in sides if side]
+        if len(rounded) == 2:
             self.sum_bits = chip.sum_bits(rounded[0].number_format, rounded[1].number_format)
-            if can_overflow(self.main, rounded, chip):
+            if can_overflow(self.main, rounded, chip, info(self.reads[self.main, 1].value).shape or ()):
                 self._accumulator = Accumulator(
                     self.main, self.sum_bits, rounded, list(map(self._weight, (0, 1)))
                 )
@@ -114,6 +116,13 @@ class Layer:
                 results[0], overflowed = self._accumulator.clip(results[0], (left, right), bias)
             values.update(zip(call.results, results, strict=True))
         return saturated, overflowed
+
+    def misses_overflow(self, binding: Binding) -> bool:
+        """Whether a dynamic axis turns out so long that sums could overflow, though none are clipped."""
+        if self._accumulator is not None or len(self._sides) != 2:
+            return False
+        shape = binding.shape(self.reads[self.main, 1].value)
+        return can_overflow(self.main, self._sides, self._session.options, shape)
 
     def underflows(self, values: dict[Value, Array]) -> int:
         """Count the activations of its product that are too small for their format."""

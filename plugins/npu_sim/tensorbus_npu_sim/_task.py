@@ -80,6 +80,12 @@ class NpuTask(Task):
         for node in self.subgraph.nodes if chip.limits else ():
             if reason := broken_limit(node, chip, binding.info):
                 raise Refusal(reason, [node])
+        for layer in self.layers:
+            if layer.misses_overflow(binding):
+                self.session.warn(
+                    f"the sums of {describe(layer.main)} are long enough to exceed `accumulator_bits`, but "
+                    "are not saturated, since their length is dynamic. Static shapes would simulate that."
+                )
         estimates = Timing(self.subgraph, self.layers, self._storage, binding, chip).estimates()
         steps = [
             Step.of(
