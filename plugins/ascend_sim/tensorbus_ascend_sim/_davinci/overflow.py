@@ -29,10 +29,6 @@ def peak_bits(half: Array) -> int:
     return max(int(_greatest(half.view(_INT16), None)), int(_greatest(half.view(_UINT16), None)) - _SIGN)
 
 
-def has_non_finite(half: Array) -> bool:
-    return peak_bits(half) >= INFINITY_BITS
-
-
 def limited(
     exact: Array, inputs: Sequence[Array], node: Node, label: str, context: ModelContext, launch: Launch
 ) -> Array:
@@ -63,5 +59,5 @@ def _is_finite(array: Array) -> bool:
     if not array.size:  # the maximum of nothing is minus infinity, by definition
         return False
     if array.dtype == FLOAT16:
-        return not has_non_finite(array)
+        return peak_bits(array) < INFINITY_BITS
     return array.dtype.kind != "f" or bool(np.isfinite(array).all())

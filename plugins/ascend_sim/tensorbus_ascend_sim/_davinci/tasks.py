@@ -12,6 +12,7 @@ from typing import Literal, TypeAlias
 
 from tensorbus.plugin import Array, DType, Node, Value, info
 from tensorbus_ascend_sim._davinci.units import Unit
+from tensorbus_ascend_sim._om.description import round_up
 
 Order: TypeAlias = tuple[int, ...]
 Format: TypeAlias = Literal["ND", "NC1HWC0", "FRACTAL_NZ", "FRACTAL_Z"]
@@ -125,7 +126,3 @@ def plain_order(value: Value) -> Order:
 def channel_block(dtype: DType) -> int:
     """C0: the channels, or columns, of one fractal."""
     return 2 * FRACTAL if dtype.itemsize == 1 else FRACTAL
-
-
-def round_up(size: int, block: int) -> int:
-    return -(-size // block) * block

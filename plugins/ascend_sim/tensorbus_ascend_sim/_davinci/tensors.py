@@ -20,10 +20,9 @@ from tensorbus_ascend_sim._davinci.tasks import (
     Storage,
     TaskList,
     plain_order,
-    round_up,
 )
 from tensorbus_ascend_sim._davinci.units import RESHAPES, dtype_of
-from tensorbus_ascend_sim._om.description import padded
+from tensorbus_ascend_sim._om.description import padded, round_up
 
 _FOLDED = RESHAPES | {"QuantizeLinear", "DequantizeLinear", "Transpose", "Cast"}
 

@@ -15,7 +15,7 @@ from tensorbus.plugin import ConfigError, Runtime, TensorbusWarning, did_you_mea
 from tensorbus_ascend_sim._hardware.chips import Chip
 from tensorbus_ascend_sim._offline import edits
 from tensorbus_ascend_sim._offline.aipp_config import read_aipp_config
-from tensorbus_ascend_sim._offline.describing import describe_model
+from tensorbus_ascend_sim._offline.describing import compile_to_inspect, describe_model
 from tensorbus_ascend_sim._offline.flags import NUMERIC_FLAGS, TUNING_FLAGS
 from tensorbus_ascend_sim._om.file import DEVICE, write_om
 from tensorbus_ascend_sim._om.gears import DYNAMIC, Dims
@@ -118,7 +118,7 @@ def build_om(
             for name in _insert_aipp(graph.model.graph, config, channels_last, parsed.chip(), halves, ranges):
                 formats[name] = "NHWC"
         if output_type:
-            with runtime.compile(graph, ["cpu"], {"cpu": {"jit": False}}) as plain:
+            with compile_to_inspect(runtime, graph) as plain:
                 dtypes = {spec.name: spec.dtype for spec in plain.outputs}
             edits.convert_outputs(graph.model.graph, _items(output_type), dtypes)
         if gears := parsed.gears():

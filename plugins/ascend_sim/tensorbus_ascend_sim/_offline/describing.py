@@ -10,7 +10,7 @@ import numpy as np
 
 from tensorbus.plugin import ModelError, ModelGraph
 from tensorbus_ascend_sim._om.description import ModelDescription, TensorDescription
-from tensorbus_ascend_sim._om.gears import Dims, dims_of
+from tensorbus_ascend_sim._om.gears import Dims, dims_of, is_static
 
 if TYPE_CHECKING:
     from tensorbus.plugin import Model, Runtime
@@ -35,9 +35,16 @@ def tensors_of(specs: Sequence[Any]) -> tuple[TensorDescription, ...]:
     return tuple(TensorDescription.of(spec.name, np.dtype(spec.dtype), dims_of(spec.shape)) for spec in specs)
 
 
+def compile_to_inspect(
+    runtime: Runtime, graph: ModelGraph, shapes: Mapping[str, Dims] | None = None
+) -> Model:
+    """Compile a graph as cheaply as possible, only to learn its types and shapes."""
+    return runtime.compile(graph, ["cpu"], {"cpu": {"jit": False}}, shapes=shapes)
+
+
 def output_shapes(runtime: Runtime, graph: ModelGraph, shapes: Mapping[str, Dims]) -> list[Dims]:
     """Infer the outputs' shapes for these inputs, with -1 for a size that is known only after a run."""
-    with runtime.compile(graph, ["cpu"], {"cpu": {"jit": False}}, shapes=shapes) as pinned:
+    with compile_to_inspect(runtime, graph, shapes) as pinned:
         return [dims_of(spec.shape) for spec in pinned.outputs]
 
 
@@ -117,5 +124,5 @@ def _memory_size(
 
 def _most_elements(shapes: Sequence[Dims]) -> int | None:
     """The size of the largest shape, or None if there is none or one has a dynamic dimension."""
-    is_bounded = shapes and all(min(shape, default=0) >= 0 for shape in shapes)
+    is_bounded = shapes and all(is_static(shape) for shape in shapes)
     return max(map(math.prod, shapes)) if is_bounded else None

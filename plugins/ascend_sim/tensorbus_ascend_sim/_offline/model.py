@@ -10,7 +10,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from tensorbus.plugin import Array, ModelGraph, TensorInfo
-from tensorbus_ascend_sim._offline.describing import describe_model, output_shapes, tensors_of
+from tensorbus_ascend_sim._offline.describing import (
+    compile_to_inspect,
+    describe_model,
+    output_shapes,
+    tensors_of,
+)
 from tensorbus_ascend_sim._offline.twins import Twin, Twins, check_twin
 from tensorbus_ascend_sim._offline.vendor import cannot_simulate, tensor_description
 from tensorbus_ascend_sim._om.description import ModelDescription
@@ -145,7 +150,7 @@ def load_twin(
     shapes = {}
     pinned = wanted or (None if twin.inputs is None else ModelDescription(name, twin.inputs))
     if pinned is not None:
-        with runtime.compile(graph, ["cpu"], {"cpu": {"jit": False}}) as unpinned:
+        with compile_to_inspect(runtime, graph) as unpinned:
             inputs = tensors_of(unpinned.inputs)
         check_twin(pinned, "inputs", inputs)
         pairs = zip(inputs, pinned.inputs, strict=True)
@@ -154,7 +159,8 @@ def load_twin(
     try:
         if wanted is None:
             wanted = dataclasses.replace(describe_model(runtime, graph, model, device), name=name)
-        check_twin(wanted, "outputs", twin.outputs or tensors_of(model.outputs))
+        if twin.outputs:
+            check_twin(wanted, "outputs", twin.outputs)
         check_twin(wanted, "outputs", tensors_of(model.outputs))
     except BaseException:
         model.close()

@@ -6,14 +6,18 @@ import math
 from dataclasses import dataclass
 
 from tensorbus.plugin import DType, format_shape
-from tensorbus_ascend_sim._om.gears import DYNAMIC, UNKNOWN_RANK, Dims, Gears
+from tensorbus_ascend_sim._om.gears import DYNAMIC, UNKNOWN_RANK, Dims, Gears, is_static
 
 _BLOCK = 32
 
 
+def round_up(size: int, block: int) -> int:
+    return -(-size // block) * block
+
+
 def padded(nbytes: int) -> int:
     """The bytes that the device allocates for a tensor: whole blocks of 32 bytes, and one more."""
-    return -(-nbytes // _BLOCK) * _BLOCK + _BLOCK
+    return round_up(nbytes, _BLOCK) + _BLOCK
 
 
 @dataclass(frozen=True)
@@ -56,7 +60,7 @@ class TensorDescription:
         `elements` is the most that a dynamic tensor holds. By default it follows from `ranges`.
         """
         largest = tuple(high for _, high in ranges) or shape
-        if elements is None and min(largest, default=0) >= 0:
+        if elements is None and is_static(largest):
             elements = math.prod(largest)
         size = (elements or 0) * dtype.itemsize
         return cls(
@@ -65,7 +69,7 @@ class TensorDescription:
 
     @property
     def is_static(self) -> bool:
-        return min(self.shape, default=0) >= 0
+        return is_static(self.shape)
 
     def fits(self, shape: Dims) -> bool:
         """Whether the two shapes agree wherever both are known."""

@@ -95,6 +95,11 @@ def dims_of(shape: Iterable[object] | None) -> Dims:
     return UNKNOWN_RANK if shape is None else tuple(dim if isinstance(dim, int) else DYNAMIC for dim in shape)
 
 
+def is_static(shape: Sequence[int]) -> bool:
+    """Whether the rank and every size are known."""
+    return min(shape, default=0) >= 0
+
+
 def check_ranges(name: str, ranges: Ranges, shape: Dims) -> None:
     """Raise unless each dimension is within its range. An upper end of -1 is no limit."""
     for axis, ((low, high), size) in enumerate(zip(ranges, shape, strict=False)):

@@ -10,7 +10,7 @@ import numpy as np
 
 from tensorbus.plugin import ModelError
 from tensorbus_ascend_sim._om.description import ModelDescription, TensorDescription
-from tensorbus_ascend_sim._om.gears import GEAR_INPUT, GEAR_KINDS, Gears
+from tensorbus_ascend_sim._om.gears import GEAR_INPUT, GEAR_KINDS, Gears, is_static
 from tensorbus_ascend_sim._om.proto import attributes, message, set_attributes, text
 
 T = TypeVar("T")
@@ -133,7 +133,7 @@ def _tensor(descriptor: Any, name: str, label: str, long_keys: Sequence[object])
         tuple(shape),
         text(descriptor.layout) or "ND",
         elements=None if size < 0 else size // dtype.itemsize,
-        ranges=ranges if min(shape, default=0) < 0 else (),
+        ranges=() if is_static(shape) else ranges,
         label=label,
     )
     is_plausible = descriptor.size >= tensor.size

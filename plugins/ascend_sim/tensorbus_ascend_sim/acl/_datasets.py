@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass, field
 
+from tensorbus_ascend_sim._om.gears import is_static
 from tensorbus_ascend_sim.acl._addresses import Block
 from tensorbus_ascend_sim.acl._constants import DTYPES
 
@@ -33,7 +34,7 @@ class TensorDesc:
 
     @property
     def element_count(self) -> int:
-        return math.prod(self.dims) if min(self.dims, default=0) >= 0 else 0
+        return math.prod(self.dims) if is_static(self.dims) else 0
 
     @property
     def size(self) -> int:

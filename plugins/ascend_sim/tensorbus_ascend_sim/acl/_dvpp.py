@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from tensorbus_ascend_sim._om.description import round_up
 from tensorbus_ascend_sim._status import Status
 from tensorbus_ascend_sim.acl._addresses import Block, DecodedPicture, Span
 from tensorbus_ascend_sim.acl._calls import invalid
@@ -69,7 +70,7 @@ class RoiConfig:
             raise misaligned(
                 f"{role} needs {left}, an even top and an odd right and bottom, but has {bounds}"
             )
-        width, height = aligned(picture.width, 2), aligned(picture.height, 2)
+        width, height = round_up(picture.width, 2), round_up(picture.height, 2)
         if not (0 <= self.left < self.right < width and 0 <= self.top < self.bottom < height):
             raise invalid(f"{role}, with {bounds}, is no part of {picture.width} x {picture.height} pixels")
 
@@ -92,7 +93,7 @@ class StrideRules(NamedTuple):
             if stride % multiple or stride < least:
                 raise misaligned(
                     f"{self.unit} needs the {side} stride of {role} to be a multiple of {multiple} and at "
-                    f"least {least}, such as {aligned(least, multiple)}, but it is {stride}"
+                    f"least {least}, such as {round_up(least, multiple)}, but it is {stride}"
                 )
 
     def check_size(self, what: str, width: int, height: int) -> None:
@@ -102,10 +103,6 @@ class StrideRules(NamedTuple):
                 f"{self.unit} takes {narrowest} x {lowest} to {self.largest} x {self.largest} pixels, "
                 f"but {what} has {width} x {height}"
             )
-
-
-def aligned(size: int, multiple: int) -> int:
-    return -(-size // multiple) * multiple
 
 
 def misaligned(problem: str) -> Misuse:
@@ -165,7 +162,7 @@ def picture_of(
 
 def _compare_strides(state: Machine, desc: PictureDesc, role: str, decoded: DecodedPicture) -> None:
     """Warn if a picture's strides differ from those that the decoder wrote it with, which shears it."""
-    is_same = (desc.data, aligned(desc.width, 2), aligned(desc.height, 2)) == decoded[:3]
+    is_same = (desc.data, round_up(desc.width, 2), round_up(desc.height, 2)) == decoded[:3]
     if is_same and (desc.width_stride, desc.height_stride) != decoded.strides:
         state.sanitiser.warn(
             "alignment",

@@ -8,7 +8,7 @@ import numpy as np
 
 from tensorbus.plugin import Array, OutOfMemoryError, TensorbusError, format_shape
 from tensorbus_ascend_sim._om.description import TensorDescription, padded
-from tensorbus_ascend_sim._om.gears import GEAR_INPUT, Dims, Gears, check_ranges
+from tensorbus_ascend_sim._om.gears import GEAR_INPUT, Dims, Gears, check_ranges, is_static
 from tensorbus_ascend_sim._status import AscendError, Status
 from tensorbus_ascend_sim.acl._addresses import Span
 from tensorbus_ascend_sim.acl._constants import DTYPE_CODES, FORMATS, UNDEFINED
@@ -51,7 +51,7 @@ class Execution:
                 zip(self._targets, model.outputs, shapes, strict=True)
             )
         ]
-        self._is_sized = [min(shape, default=0) >= 0 for shape in shapes]
+        self._is_sized = [is_static(shape) for shape in shapes]
 
     def start(self, stream: Stream | None) -> None:
         """Run at once, or queue the run on a stream."""
@@ -80,8 +80,8 @@ class Execution:
 
         Returns None for an empty tensor, and for an output that the script leaves to the run to allocate.
         """
-        state, is_sized = self._state, min(shape, default=0) >= 0
-        size = math.prod(shape) * tensor.dtype.itemsize if is_sized else buffer.size
+        state = self._state
+        size = math.prod(shape) * tensor.dtype.itemsize if is_static(shape) else buffer.size
         if not size or (write and not (buffer.address or buffer.size) and not tensor.is_static):
             return None
         role = f"the buffer of {role} ({tensor.name!r})"
@@ -187,7 +187,7 @@ def _input_shape(tensor: TensorDescription, desc: TensorDesc | None) -> Dims:
             f"input {tensor} is dynamic. Give its shape with acl.mdl.set_dataset_tensor_desc.",
             Status.ACL_ERROR_GE_SHAPE_INVALID,
         )
-    if min(desc.dims, default=0) < 0 or not tensor.fits(desc.dims):
+    if not is_static(desc.dims) or not tensor.fits(desc.dims):
         raise AscendError(f"input {tensor} cannot be {list(desc.dims)}", Status.ACL_ERROR_GE_SHAPE_INVALID)
     check_ranges(tensor.name, tensor.ranges, desc.dims)
     return desc.dims

@@ -12,13 +12,13 @@ import numpy as np
 
 from tensorbus.plugin import Array
 from tensorbus_ascend_sim._hardware.chips import Chip
+from tensorbus_ascend_sim._om.description import round_up
 from tensorbus_ascend_sim._status import Status
 from tensorbus_ascend_sim.acl._addresses import DecodedPicture
 from tensorbus_ascend_sim.acl._calls import invalid
 from tensorbus_ascend_sim.acl._dvpp import (
     PictureDesc,
     StrideRules,
-    aligned,
     check_room,
     device_span,
     picture_of,
@@ -89,7 +89,7 @@ def encoded_size(desc: PictureDesc) -> int:
     """An upper bound on the bytes of a JPEG of this picture."""
     if min(desc.width, desc.height) <= 0:
         raise invalid(f"the picture has {desc.width} x {desc.height} pixels")
-    return 4 * aligned(desc.width, 16) * aligned(desc.height, 16) + _HEADER_BYTES
+    return 4 * round_up(desc.width, 16) * round_up(desc.height, 16) + _HEADER_BYTES
 
 
 def encode(
@@ -123,7 +123,7 @@ def _decoder(chip: Chip) -> StrideRules:
 
 
 def _own_strides(image: Image, rules: StrideRules) -> tuple[int, int]:
-    return aligned(image.width, rules.width_multiple), aligned(image.height, rules.height_multiple)
+    return round_up(image.width, rules.width_multiple), round_up(image.height, rules.height_multiple)
 
 
 def _with_even_sides(image: Image) -> Image:

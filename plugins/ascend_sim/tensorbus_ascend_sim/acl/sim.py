@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import json
 import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from tensorbus.plugin import ConfigError, InvalidParameterError, did_you_mean
-from tensorbus_ascend_sim._launcher.toolkit import SETTINGS_VARIABLE, inherited_settings
+from tensorbus_ascend_sim._launcher.toolkit import inherited_settings, settings_variable
 from tensorbus_ascend_sim._offline.twins import TensorSpecs
 from tensorbus_ascend_sim.acl._calls import CALLS, NotSimulatedError
 from tensorbus_ascend_sim.acl._constants import CONSTANTS
@@ -47,7 +46,7 @@ def configure(**settings: Any) -> None:
     new = Settings.of(given)
     if "cards" in vars(state) and new.chip() != state.settings.chip():
         raise ConfigError("the chip cannot change once a device is in use. Call acl.sim.reset first.")
-    os.environ[SETTINGS_VARIABLE] = json.dumps(given, default=os.fspath)
+    os.environ.update(settings_variable(settings))
     state.settings, state.sanitiser.strict = new, new.strict
     if "twins" in vars(state):
         new.add_twins(state.twins)

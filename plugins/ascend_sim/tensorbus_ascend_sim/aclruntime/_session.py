@@ -14,7 +14,7 @@ from tensorbus.plugin import Array, Plan, TensorbusError, fork_safe_lock, format
 from tensorbus_ascend_sim import acl
 from tensorbus_ascend_sim._davinci.cost import accuracy_note
 from tensorbus_ascend_sim._om.description import TensorDescription
-from tensorbus_ascend_sim._om.gears import Dims, GearKind, check_ranges
+from tensorbus_ascend_sim._om.gears import Dims, GearKind, check_ranges, is_static
 from tensorbus_ascend_sim._status import Status
 from tensorbus_ascend_sim.acl._constants import FORMATS, UNDEFINED
 from tensorbus_ascend_sim.acl._machine import Machine, machine
@@ -97,7 +97,7 @@ class InferenceSession:
 
     def get_outputs(self) -> list[tensor_desc]:
         largest = self._model.output_shapes()
-        is_set = self._described.gears is not None and all(map(_is_static, self._shapes))
+        is_set = self._described.gears is not None and all(map(is_static, self._shapes))
         current = self._model.offline.output_shapes(self._shapes) if is_set else largest
         return list(map(_desc, self._described.outputs, largest, current))
 
@@ -229,7 +229,7 @@ class InferenceSession:
         shapes = [given.pop(tensor.name, tensor.shape) for tensor in inputs]
         # ais_bench gives a scalar the shape 1.
         shapes = [() if (t.shape, s) == ((), (1,)) else s for t, s in zip(inputs, shapes, strict=True)]
-        if given or not all(_is_static(s) and t.fits(s) for t, s in zip(inputs, shapes, strict=True)):
+        if given or not all(is_static(s) and t.fits(s) for t, s in zip(inputs, shapes, strict=True)):
             raise SessionError(f"the model takes {', '.join(map(str, inputs))}, but the shapes are {text!r}")
         return shapes
 
@@ -241,7 +241,7 @@ class InferenceSession:
             raise SessionError(f"the model takes {', '.join(map(str, inputs))}, but got {len(feeds)} of them")
         arrays = []
         for tensor, shape, feed in zip(inputs, self._shapes, feeds, strict=True):
-            if not _is_static(shape):
+            if not is_static(shape):
                 raise SessionError(f"input {tensor} is dynamic, and no dynamic mode has set its shape")
             data, size = bytes_of(feed), math.prod(shape) * tensor.dtype.itemsize
             if data.size != size:
@@ -276,12 +276,8 @@ class InferenceSession:
             times.append((start, start + length))
 
 
-def _is_static(shape: Dims) -> bool:
-    return min(shape, default=0) >= 0
-
-
 def _desc(tensor: TensorDescription, shape: Dims, current: Dims) -> tensor_desc:
-    realsize = math.prod(current) * tensor.dtype.itemsize if _is_static(current) else tensor.size
+    realsize = math.prod(current) * tensor.dtype.itemsize if is_static(current) else tensor.size
     layout = FORMATS.get(tensor.format, UNDEFINED)
     return tensor_desc(tensor.label, element_type(tensor.dtype), layout, list(shape), tensor.size, realsize)
 

@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from tensorbus.plugin import Array
+from tensorbus_ascend_sim._om.gears import is_static
 from tensorbus_ascend_sim.aclruntime import tensor_desc
 from tensorbus_ascend_sim.aclruntime._tensors import SessionError
 from tensorbus_ascend_sim.ais_bench._files import input_files, is_npy, read_input, stem_of, write_result
@@ -65,7 +66,7 @@ class Benchmark:
     def _sized_inputs(self) -> list[tensor_desc]:
         inputs = self._session.get_inputs()
         for desc, shape in zip(inputs, self._session.session.input_shapes(), strict=True):
-            if min(shape, default=0) < 0:
+            if not is_static(shape):
                 raise SessionError(
                     f"input {desc.name!r} is {desc.shape}. Give its shape with --dymBatch, --dymHW, "
                     "--dymDims or --dymShape, or give .npy files and --auto_set_dymdims_mode or "
