@@ -147,7 +147,9 @@ def flag_parts():
     yield """\
 This page holds what `tensorbus COMMAND --help` prints for each command. [The command line](cli.md) explains
 what the commands have in common, their JSON and their exit statuses."""
-    root = click.Context(cli, info_name="tensorbus", terminal_width=110, max_content_width=110)
+    root = click.Context(
+        cli, info_name="tensorbus", terminal_width=110, max_content_width=110, **cli.context_settings
+    )
     for name in cli.list_commands(root):
         command = cli.get_command(root, name)
         text = command.get_help(command.context_class(command, root, name, **command.context_settings))
