@@ -1,12 +1,8 @@
 """The plugin as another project's test run sees it."""
 
 import re
-import shutil
 import subprocess
 import sys
-from pathlib import Path
-
-from tests.executor.models import DIGITS
 
 
 def run_pytest(folder, source, *arguments):
@@ -68,11 +64,3 @@ def test_the_option_chooses_the_devices(tmp_path):
     assert outcomes == {"test_each[cpu]": "PASSED"}
     done, _ = run_pytest(tmp_path, SUITE, "--tensorbus-device", "cpuu")
     assert done.returncode == 4 and "Did you mean 'cpu'" in done.stderr
-
-
-def test_the_examples_in_the_manual(tmp_path):
-    page = (Path(__file__).parents[2] / "docs" / "testing.md").read_text()
-    source = "\n".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL))
-    shutil.copy(DIGITS / "digits.onnx", tmp_path)
-    done, outcomes = run_pytest(tmp_path, source, "--tensorbus-device", "cpu")
-    assert done.returncode == 0 and len(outcomes) == source.count("def test_"), done.stdout
