@@ -23,8 +23,8 @@ FRAGMENTS = {
 }
 
 # These pages speak of the reader's own `model.onnx`, whose input is `x`, and of the reader's own data.
-OWN_MODEL = ("README.md", "docs/quantize.md")
-OWN_DATA = "import numpy; x = samples = numpy.load('calibration.npy')"
+OWN_MODEL = ("docs/quantize.md",)
+OWN_DATA = "import numpy; samples = numpy.load('calibration.npy')"
 
 BLOCKS = blocks_in("python")
 NEW_PAGE = "=== page "
@@ -40,6 +40,7 @@ def module_of(page, blocks):
 def copy_the_digits_example(folder):
     for file in (DIGITS / "digits.onnx", *DIGITS.glob("*.npy")):
         shutil.copy(file, folder)
+    shutil.copytree(DIGITS, folder / "examples" / "digits")  # as the README has them
     model = ir.load(DIGITS / "digits.onnx")
     model.graph.inputs[0].name = "x"
     ir.save(model, folder / "model.onnx")
