@@ -67,7 +67,7 @@ def check_devices(config, runtime):
 def check_command(line):
     words = shlex.split(line, comments=True)
     _, name, *arguments = itertools.takewhile(lambda word: not re.fullmatch(r"[|>&;]+", word), words)
-    group = click.Context(main)
+    group = click.Context(main, **main.context_settings)
     _, command, _ = main.resolve_command(group, [name])
     command.make_context(name, arguments, parent=group)
 
