@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import gc
+import multiprocessing
 import statistics
 from collections.abc import Callable, Iterator
+from concurrent.futures import ProcessPoolExecutor
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 import psutil
@@ -68,15 +71,24 @@ def resident_weights(settings: Settings) -> Iterator[Table]:
     table = Table("Resident memory of a loaded model, over its files", "x", compare=False)
     for case in settings.cases("smol-int4"):
         with table.row(case.name) as row:
-            models, resident = [], []
-            for _ in range(2):  # the first pays for imports and generated code
-                models.append(tensorbus.load(case.path(), options={"cpu": {"threads": 1}}))
-                models[-1].run(case.inputs(past=0))
-                gc.collect()
-                resident.append(psutil.Process().memory_info().rss)
+            # In a new process, since memory that earlier work has freed would be used again unseen.
+            with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+                first, second = pool.submit(_resident_with_copies, case.path(), case.inputs(past=0)).result()
             size = sum(file.stat().st_size for file in case.path().parent.glob(f"{case.file}*"))
-            row.values[OURS] = (resident[1] - resident[0]) / size
+            row.values[OURS] = (second - first) / size
+            row.label += f": {first / 1e6:.0f} MB with one copy, {second / 1e6:.0f} MB with two"
     yield table
+
+
+def _resident_with_copies(path: Path, inputs: Tensors) -> list[int]:
+    """The resident bytes with one copy of a model, which pays for imports and code, and with two."""
+    models, resident = [], []
+    for _ in range(2):
+        models.append(tensorbus.load(path, options={"cpu": {"threads": 1}}))
+        models[-1].run(inputs)
+        gc.collect()
+        resident.append(psutil.Process().memory_info().rss)
+    return resident
 
 
 def same_text(settings: Settings) -> Iterator[Table]:
