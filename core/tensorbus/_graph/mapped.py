@@ -17,6 +17,7 @@ from tensorbus._graph.info import Array
 MAPPINGS = "tensorbus.mappings"
 """The key, in the `meta` of a model that was read, of weak references to its files' mappings."""
 
+_FAULT_BYTES = 2 << 20  # the most that Linux maps for one page fault
 _made: ContextVar[list[weakref.ref[mmap.mmap]]] = ContextVar("mappings")
 
 
@@ -65,5 +66,9 @@ def release_pages(array: Array) -> None:
         return
     low, high = np.lib.array_utils.byte_bounds(array)
     base = whole.ctypes.data
-    start = (low - base) // mmap.PAGESIZE * mmap.PAGESIZE
-    mapping.madvise(mmap.MADV_DONTNEED, start, high - base - start)
+    # Reading it also brought in its neighbours' pages, which may have been released before.
+    start, end = (
+        max(low - base - _FAULT_BYTES, 0) // mmap.PAGESIZE * mmap.PAGESIZE,
+        high - base + _FAULT_BYTES,
+    )
+    mapping.madvise(mmap.MADV_DONTNEED, start, min(end, whole.size) - start)
