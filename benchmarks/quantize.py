@@ -131,7 +131,7 @@ def answers(engine: type[Engine], path: Path, samples: list[Tensors]) -> np.ndar
     return np.concatenate([next(iter(loaded.answer(each).values())).flatten() for each in samples])
 
 
-def compare(name: str, count: int, threads: int, folder: Path) -> bool:
+def compare(name: str, count: int, threads: int | None, folder: Path) -> bool:
     case, make = MODELS[name]
     source, target, rng = CASES[case].path(), folder / "quantised.onnx", np.random.default_rng(0)
     unseen, samples = ([make(rng) for _ in range(number)] for number in (UNSEEN, count))
@@ -151,9 +151,8 @@ def compare(name: str, count: int, threads: int, folder: Path) -> bool:
         ("everything", [], least),
         (f"budget {least / 3:.4f}", ["--tolerance", str(least / 3)], least / 2),
     ):
-        report = own_quantize(
-            source, target, folder / "samples.npz", f"--option=cpu.threads={threads}", *flags
-        )
+        flags += [f"--option=cpu.threads={threads}"] if threads else []
+        report = own_quantize(source, target, folder / "samples.npz", *flags)
         if report["missed"]:
             print(
                 f"  {label}: not met, with {report['integer_share']:.0%} in integers: {report['missed'][0]}"
@@ -178,8 +177,8 @@ def compare(name: str, count: int, threads: int, folder: Path) -> bool:
 @click.command(help=__doc__)
 @click.argument("names", nargs=-1, type=click.Choice(list(MODELS)), metavar="[MODEL]...")
 @click.option("--samples", default=64, show_default=True, type=click.IntRange(2), help="For calibration.")
-@click.option("--threads", default=0, type=click.IntRange(0), help="For Tensorbus. [default: all cores]")
-def main(names: tuple[str, ...], samples: int, threads: int) -> None:
+@click.option("--threads", type=click.IntRange(1), help="For Tensorbus. [default: all cores]")
+def main(names: tuple[str, ...], samples: int, threads: int | None) -> None:
     os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
     logging.disable(logging.WARNING)  # the peer has advice for every tensor
     with tempfile.TemporaryDirectory() as folder:

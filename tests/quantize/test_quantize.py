@@ -69,6 +69,27 @@ def test_the_file_keeps_the_models_face_and_its_answers():
     assert [path.name for path in Path().iterdir()] == ["out.onnx"]
 
 
+@pytest.mark.parametrize(
+    ("sizes", "result", "reader", "tail"),
+    [
+        ((1, 1), "n, 24, 1, 1", "Neg", "y = Neg(b)"),
+        ((3,), "n, 4", "Gather", "c = Gather<axis = 2>(b, first) y = MatMul(c, v)"),
+    ],
+    ids=["one position", "an axis dropped"],
+)
+def test_openvino_reads_a_result_whose_channels_differ_much(sizes, result, reader, tail):
+    spread, ones = np.geomspace(0.01, 1, 24, dtype=np.float32)[:, None], [1] * len(sizes)
+    face = f"net (float[n, 6, {', '.join(map(str, sizes))}] x) => (float[{result}] y)"
+    model = text_model(
+        f"{face} {{ a = Conv(x, w) b = Relu(a) {tail} }}",
+        w=(normal(24, 6) * spread).reshape(24, 6, *ones),
+        **({"first": np.int64(0), "v": normal(24, 4) / spread} if reader == "Gather" else {}),
+    )
+    quantize(model, {"x": abs(normal(256, 6, *sizes))}, task="values")
+    assert error_in_openvino(model, x=abs(normal(3, 6, *sizes, seed=9))) < 0.05
+    assert [node.op_type for node in onnx.load("out.onnx").graph.node if "b" in node.input] == [reader]
+
+
 def test_an_old_opset_is_raised_to_the_first_with_scales_by_channel():
     model = models.convolutional(opset=11)
     assert quantize(model, {"x": normal(8, 3, 8, 8)}).opset == 13

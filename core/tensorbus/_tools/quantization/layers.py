@@ -206,6 +206,9 @@ def result_tensors(layer: WeightedLayer) -> Iterator[ir.Value]:
     result = activated(layer.output)
     if not layer.is_convolution or result.is_graph_output():
         return
+    # OpenVINO misplaces the factors that balance a result with one position, or one that a Gather reads.
+    if set((info(result).shape or ())[2:]) == {1} or any(op_name(n) == "Gather" for n in readers(result)):
+        return
     yield result
     if (reader := only_reader(result)) is not None and is_residual_sum(reader):
         total = activated(reader.outputs[0])

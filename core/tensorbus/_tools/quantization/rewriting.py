@@ -20,6 +20,7 @@ from tensorbus._tools.quantization.layers import (
     layers_in,
     only_reader,
     readers,
+    result_tensors,
 )
 from tensorbus._tools.quantization.statistics import ChannelStatistics
 
@@ -58,7 +59,7 @@ def balance_channels(graph: ir.Graph, statistics: Mapping[Channels, ChannelStati
     for layer in layers:
         result = activated(layer.output)
         found = statistics.get((result.name or "", 1))
-        if layer.is_convolution and found and found.is_finite and (result, 1) not in by_input:
+        if result in result_tensors(layer) and found and found.is_finite and (result, 1) not in by_input:
             _balance_result(layer, result, found)
     for group in by_input.values():
         found = statistics.get(group[0].channels)
@@ -114,7 +115,7 @@ def _width(found: ChannelStatistics, divisors: Array) -> float:
 
 def _balance_result(layer: WeightedLayer, result: ir.Value, found: ChannelStatistics) -> None:
     followers = readers(result)
-    if result.is_graph_output() or any(is_residual_sum(n) or op_name(n) == "MaxPool" for n in followers):
+    if any(is_residual_sum(node) or op_name(node) == "MaxPool" for node in followers):
         return  # runtimes go on in integers there, and a Mul would stop them
     divisors = _peaks(found) ** _RESULT_STRENGTH
     before, after = _width(found, np.ones(1)) ** 2, _width(found, divisors) ** 2 * np.mean(divisors**2)
