@@ -10,6 +10,7 @@ from click.testing import CliRunner
 import tensorbus
 from benchmarks.models import CASES
 from tensorbus._cli import main
+from tensorbus._config import config_text
 from tensorbus._ops import builtin_operators
 from tensorbus.plugin import TaskWrapper, hookimpl
 from tests.helpers import normal
@@ -202,6 +203,12 @@ def test_the_printed_config_means_the_same_from_another_folder(project, tmp_path
     result = CliRunner().invoke(main, ["run", str(moved)])
     assert result.exit_code == 0, result.output
     assert (project.folder / "out").is_dir()
+
+
+def test_a_printed_config_takes_no_device_for_a_folder_of_its_name(tmp_path):
+    (tmp_path / "gna_sim").mkdir()
+    (path := tmp_path / "run.yaml").write_text("model: m.onnx\ndevices: [gna_sim]\nisolate: [gna_sim]")
+    assert yaml.safe_load(config_text(str(path), {}, {}))["isolate"] == ["gna_sim"]
 
 
 def test_compare_judges_the_guessed_inputs_that_ran_and_not_those_that_failed(

@@ -180,3 +180,16 @@ def test_a_transcript_is_read_as_it_is_written(project, texts, name, labels, acc
 def test_a_name_is_not_taken_for_part_of_a_transcript(project):
     config = transcribed(project, ["a", "b"], "a.txt", "s0.npy a\ns1.npy b\n")
     assert "Put a tab after it" in project.error(**config)
+
+
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be"])
+def test_wide_text_needs_no_byte_order_mark(echo, encoding):
+    assert fed(echo, "a,b,c\n1.5,2,-3\n4,5.25,6\n".encode(encoding)) == VALUES
+
+
+@pytest.mark.parametrize("labels", [b"0\n1\0\n2\n", b"0\n1\0\n22\n", b"0\n1" + b"\0" * 61])
+def test_a_nul_byte_among_the_labels_is_named_with_its_line(echo, labels):
+    np.save(echo.folder / "x.npy", np.eye(3, dtype="f"))
+    (echo.folder / "labels.txt").write_bytes(labels)
+    error = echo.error(dataset={"path": "x.npy", "labels": "labels.txt"})
+    assert "labels.txt:2: this line holds a NUL byte" in error

@@ -241,3 +241,13 @@ def test_a_small_error_excuses_only_a_tie(project, task, wanted, got, outcome):
 def test_probabilities_that_do_not_compete_are_separate_masks(project):
     masks = np.stack([np.eye(4) * 0.9, np.zeros((4, 4))])[None]
     assert against(project, masks, masks / 10, task="masks") == (1, "fail")
+
+
+@pytest.mark.parametrize(("score", "least"), [({}, "0.99000"), ({"match": 0.9}, "0.90000")])
+def test_a_failure_names_the_measure_that_a_sample_must_reach(project, score, least):
+    project.echo("1, 4")
+    config = as_baseline(project) | {"inputs": {"x": [2, 1, 0, 0]}, "task": "embeddings", "score": score}
+    project.model("g (float[1, 4] x) => (float[1, 4] y) { y = Mul(x, w) }", w=np.float32([1, 0, 1, 1]))
+    status, row = verdict(project, **config)
+    assert status == 1
+    assert f"(cosine {2 / 5**0.5:.5f}; a sample must reach {least}," in row["reasons"][0]

@@ -1,4 +1,4 @@
-"""Runs the models of applications that call `onnxruntime`: their settings, and what is noted of them.
+"""Runs the models of applications that call `onnxruntime`, and keeps statistics and samples of them.
 
 `tensorbus --help` and every pytest run may import `handover`, so this file imports nothing.
 """

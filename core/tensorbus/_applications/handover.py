@@ -1,4 +1,4 @@
-"""How the stand-in and its settings reach an application's processes. It imports nothing heavy."""
+"""Passes the settings of `tensorbus exec` to an application's processes. It imports nothing heavy."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ ONNXRUNTIME = Provision(Path(__file__).parent, {"onnxruntime": "tensorbus.onnxru
 
 @dataclass(frozen=True)
 class Handover:
-    """What `tensorbus exec` or pytest tells every process, in one variable.
+    """The settings that `tensorbus exec` or pytest gives every process, in one environment variable.
 
     Attributes:
         config: the absolute path of the config, if there is one.
@@ -40,10 +40,12 @@ class Handover:
 
     @classmethod
     def inherited(cls) -> Handover:
+        """Read the settings from this process's environment. Without them, it gives the defaults."""
         try:
             return cls(**json.loads(os.environ.get(VARIABLE) or "{}"))
         except (ValueError, TypeError) as error:
             raise ConfigError(f"{VARIABLE} is not as this release of Tensorbus sets it: {error}") from None
 
     def variables(self) -> dict[str, str]:
+        """The environment variables that pass these settings to a child process."""
         return {VARIABLE: json.dumps(asdict(self), default=os.fspath)}

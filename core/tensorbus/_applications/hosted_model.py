@@ -1,4 +1,4 @@
-"""Loads and runs the model of one session, on the devices that were chosen from outside."""
+"""Loads and runs the model of one `InferenceSession`, on the devices that the user chose for it."""
 
 from __future__ import annotations
 
@@ -36,7 +36,7 @@ _loading = threading.local()
 
 
 class HostedModel:
-    """A model on a runtime of its own.
+    """The model of one `InferenceSession`, in a runtime of its own.
 
     Attributes:
         graph: as the file has it.
@@ -50,7 +50,11 @@ class HostedModel:
     def __init__(
         self, source: str | bytes, providers: Providers, threads: int, shapes: Callable[[ModelGraph], Shapes]
     ) -> None:
-        """`threads` is the program's wish for the host, or 0. `shapes` says which inputs it pins."""
+        """Load a model from a path or from bytes.
+
+        `threads` is the number that the program asks for on the host, or 0. `shapes` gives the input shapes
+        to pin, once the graph has been read.
+        """
         if getattr(_loading, "is_busy", False):
             raise PluginError(
                 "a device has reached the stand-in for onnxruntime, which would call that device again. "
@@ -94,7 +98,10 @@ class HostedModel:
     def _completed(
         self, given: SessionSettings, runtime: Runtime, providers: Providers, threads: int
     ) -> SessionSettings:
-        """The devices are those given, or else a test's mocks, or else the providers that name devices."""
+        """Fill in the devices and their options.
+
+        The devices are those given, or else a test's mocks, or else the providers that name devices.
+        """
         mocks = environment_of(runtime).registry.substitutes
         outside = list(given.devices) or (list(dict.fromkeys([*mocks, HOST])) if mocks else [])
         known = set(map(device_name, runtime.devices))
@@ -122,7 +129,7 @@ class HostedModel:
 
 
 def _facts_of(source: str | bytes, graph_name: str | None, settings: ApplicationSettings) -> SessionFacts:
-    """A model that is given as bytes is named after its graph, with their digest for a suffix."""
+    """Name a session's model. One given as bytes is named after its graph and the digest of the bytes."""
     if isinstance(source, bytes):
         name = f"{safe_name(graph_name or 'bytes')}.{hashlib.sha256(source).hexdigest()[:8]}"
         return SessionFacts(name, "", name, settings.patterns_for(name))

@@ -1,4 +1,4 @@
-"""What sessions leave in a folder for the summary.
+"""The files in which sessions leave their statistics for the summary of `tensorbus exec`.
 
 Workers are often killed, or leave without running exit handlers, so each request updates the files at once.
 """
@@ -16,7 +16,7 @@ from typing import Any
 
 @dataclass
 class SessionFacts:
-    """What seldom changes of a session.
+    """A session's model, devices and placement, which seldom change after the load.
 
     Attributes:
         file: the model's path, or "" if it was given as bytes.
@@ -69,13 +69,15 @@ class SessionTotals:
 
 @dataclass(frozen=True)
 class SessionRecord:
+    """One session's journal, as it was read back from its folder."""
+
     facts: SessionFacts
     tally: SessionTotals
     folder: Path
 
 
 class Journal:
-    """The folder of one session in one process. It writes nothing once the launcher has removed it."""
+    """Writes the files of one session in one process, for as long as the launcher keeps their folder."""
 
     def __init__(self, root: Path) -> None:
         self.folder = root / f"{time.time_ns():020}-{os.getpid()}-{id(self):x}"
@@ -93,6 +95,7 @@ class Journal:
 
     @property
     def is_read(self) -> bool:
+        """Whether the launcher will still read this journal. A process may outlive the command."""
         return self.folder.is_dir()
 
     def write_facts(self, facts: SessionFacts) -> None:
@@ -102,7 +105,7 @@ class Journal:
             partial.replace(self.folder / "facts.json")
 
     def write_tally(self, tally: SessionTotals) -> None:
-        """One write over the last, padded to its length, so that a kill leaves one or the other."""
+        """Overwrite the totals with one padded write, so that a kill leaves either the old or the new."""
         if self._descriptor is not None:
             data = json.dumps(vars(tally)).encode().ljust(self._length)
             self._length = len(data)
@@ -111,14 +114,14 @@ class Journal:
 
 
 def read_journals(root: Path) -> Iterator[SessionRecord]:
-    """In the order in which the sessions were made."""
+    """Read every session's journal, in the order in which the sessions were made."""
     for file in sorted(root.glob("*/facts.json")):
         facts = SessionFacts(**json.loads(file.read_bytes()))
         yield SessionRecord(facts, _read_tally(file.with_name("tally.json")), file.parent)
 
 
 def _read_tally(file: Path) -> SessionTotals:
-    """A process that outlives the command may be writing it, so two reads must agree."""
+    """Read the totals until two reads agree, since a process that outlives the command may be writing."""
     data, again = b"", file.read_bytes()
     for _ in range(100):
         data, again = again, file.read_bytes()

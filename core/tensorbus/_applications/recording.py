@@ -25,7 +25,10 @@ MODEL_BYTES = "model.onnx"
 
 
 class Sampler:
-    """Gives each request a random rank and keeps the lowest, so that sessions' samples can be merged."""
+    """Saves a bounded random sample of one session's requests.
+
+    Each request gets a random rank and the lowest are kept, so the samples of several sessions can be merged.
+    """
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
@@ -54,6 +57,8 @@ def _is_too_much(sizes: Sequence[int]) -> bool:
 
 @dataclass(frozen=True)
 class Recording:
+    """The config that `--record` wrote for a model, and the number of samples beside it."""
+
     config: Path
     samples: int
 
@@ -86,7 +91,7 @@ def write_recording(folder: Path, name: str, sessions: Sequence[SessionRecord]) 
 
 
 def _chosen_samples(sessions: Sequence[SessionRecord]) -> list[Path]:
-    """In the order of the requests, but for the worst one: commands that run once take the first."""
+    """The sample files to keep, in order. The worst is first, since some commands use only that."""
     judged = [each for each in sessions if each.tally.worst and (each.folder / WORST_INPUTS).exists()]
     worst = max(judged, key=lambda each: (each.tally.worst or {})["error"], default=None)
     first = [worst.folder / WORST_INPUTS] if worst else []

@@ -27,7 +27,7 @@ from tensorbus.errors import DeviceError, PlacementError, TensorbusError
 
 
 class SessionLog:
-    """A session's entry in the journal, from before its model is loaded."""
+    """Runs a session's requests and writes them up in its journal. It is made before the model loads."""
 
     def __init__(self, handover: Handover, facts: SessionFacts, source: str | bytes, start: float) -> None:
         self._handover = handover
@@ -41,13 +41,14 @@ class SessionLog:
         self._open_journal()
 
     def watch(self, runtime: Runtime, devices: list[str], config: str) -> None:
-        """Call this before the model is compiled."""
+        """Note the devices and attach a meter. Call this before the model is compiled."""
         self._facts.devices, self._facts.config = devices, config
         if not self._is_host_alone:  # a meter slows every new shape, and the host's share would be all
             runtime.register(meter := Meter())
             self._meter = meter
 
     def loaded(self, model: Model, graph: ModelGraph, shapes: Mapping[str, Any]) -> None:
+        """Note the load time and the placement, and for `--compare` load the reference model."""
         self._facts.load_seconds = time.perf_counter() - self._start
         random = {name for name, operator in builtin_operators().items() if operator.random}
         self._facts.random = any(op_name(node) in random for node in loaded_model(model).graph.all_nodes())
@@ -104,7 +105,7 @@ class SessionLog:
             (self._journal.folder / MODEL_BYTES).write_bytes(self._bytes)
 
     def _own_tally(self) -> SessionTotals:
-        """A forked child counts its requests apart from its parent's."""
+        """This process's totals. A forked child starts a journal of its own."""
         if self._tally.process != os.getpid():
             self._facts.load_seconds = 0
             self._open_journal()

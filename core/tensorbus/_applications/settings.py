@@ -53,7 +53,7 @@ class Override:
         return fields_schema(SessionSettings)
 
     def over(self, old: SessionSettings) -> SessionSettings:
-        """Options are merged. Pins and faults go with the devices that are no longer listed."""
+        """Apply these to `old`. Options are merged, and a dropped device loses its pins and faults."""
         changes = {key: getattr(self.settings, key) for key in self.keys}
         changes["options"] = merged_options(old.options, self.settings.options)
         if self.settings.devices:
@@ -67,6 +67,8 @@ class Override:
 
 @dataclass(frozen=True, kw_only=True)
 class ExecConfig(SessionSettings):
+    """The keys of the file that `tensorbus exec --config` reads."""
+
     version: Literal[1] = setting("the version of this format", 1)
     models: dict[str, Override] = setting("settings for the models whose file name fits a pattern", dict)
 
@@ -91,7 +93,7 @@ class ApplicationSettings:
         self.patterns = list(self._config.models)
 
     def patterns_for(self, file: str) -> list[str]:
-        """Those that fit the file's name, with or without its suffix, or the end of its path."""
+        """The patterns under `models` that fit a file's name, its stem, or the end of its path."""
         path = PurePath(file)
         tails = ["/".join(path.parts[start:]).replace("//", "/") for start in range(len(path.parts))]
         names = [*tails, *(tail.removesuffix(path.suffix) for tail in tails)]
@@ -103,7 +105,7 @@ class ApplicationSettings:
         return [pattern for pattern in self.patterns if fits(pattern.replace("\\", "/"))]
 
     def for_patterns(self, patterns: Collection[str]) -> SessionSettings:
-        """The config's top, then the flags, then the entry of each pattern in turn."""
+        """A model's settings: the config's top level, then the flags, then each pattern's entry."""
         settings = self._flags.over(self._config)
         for pattern in patterns:
             settings = self._config.models[pattern].over(settings)
@@ -128,7 +130,7 @@ class ApplicationSettings:
 
 
 def merged_options(*layers: Mapping[str, Mapping[str, Any]]) -> dict[str, dict[str, Any]]:
-    """Devices' options. The later wins, however a name is spelt."""
+    """Merge several sets of device options. A later value wins, however its name is spelt."""
     merged: dict[str, dict[str, Any]] = {}
     for layer in layers:
         for device, options in layer.items():
@@ -138,7 +140,7 @@ def merged_options(*layers: Mapping[str, Mapping[str, Any]]) -> dict[str, dict[s
 
 
 def _as_typed(value: Any, base: Path) -> Any:
-    """Text as a flag gives it. A process may have left the folder that its paths start from."""
+    """Turn the flags' strings back into `Scalar`s, whose paths start from the launcher's folder."""
     if isinstance(value, Mapping):
         return {key: _as_typed(item, base) for key, item in value.items()}
     if isinstance(value, list):

@@ -1,4 +1,4 @@
-"""What an application's sessions did, by model."""
+"""Adds up the journals of an application's sessions, for each model."""
 
 from __future__ import annotations
 
@@ -64,7 +64,7 @@ class ModelSummary:
 
 
 def by_model(records: Iterable[SessionRecord]) -> dict[str, list[SessionRecord]]:
-    """Under each model's name, which starts with its folders where two files are named alike."""
+    """Group sessions by their model's name. Where two files are named alike, the name includes folders."""
     groups = defaultdict(list)
     for record in records:
         groups[record.facts.identity].append(record)

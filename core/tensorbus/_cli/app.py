@@ -1,4 +1,4 @@
-"""The group of commands, and how any of them ends."""
+"""The `tensorbus` command group: finds the commands, and turns errors into exit statuses."""
 
 from __future__ import annotations
 
@@ -39,6 +39,8 @@ PIPE_CLOSED = 141
 
 
 class _Commands(click.Group):
+    """Imports each command only when it is needed, and adds the commands of plugins."""
+
     def list_commands(self, ctx: click.Context) -> list[str]:
         from importlib.metadata import entry_points
 

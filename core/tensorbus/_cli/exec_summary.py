@@ -1,4 +1,4 @@
-"""The summary of `tensorbus exec` for people: lines on stderr, and a page."""
+"""Prints the summary of `tensorbus exec` on stderr, and renders it as an HTML page."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import html
 import itertools
 import shlex
 import string
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from importlib import resources
 
 import click
@@ -15,6 +15,7 @@ from tensorbus._applications.summary import ModelSummary
 from tensorbus._cli.messages import count, counts, printable, tell
 from tensorbus._graph import format_shape
 from tensorbus._tools.figures import format_figure
+from tensorbus._tools.report.markup import tags
 from tensorbus._tools.report.style import device_colours, page_style
 from tensorbus.errors import name_list
 
@@ -67,7 +68,7 @@ def page(
         findings += [f"{model.name}: {name} at {_counted(model, name, 1)}." for name in model.counters]
     colours = device_colours(each.device for model in models for each in model.devices)
     headers = ("model", "arithmetic by device", "requests", "measured", "estimated", "worst error")
-    overview = [_tags("th", headers), *(_overview(model, colours) for model in models)]
+    overview = [tags("th", headers), *(_overview(model, colours) for model in models)]
     legend = " ".join(f'<i style="background: {c}"></i> {html.escape(name)}' for name, c in colours.items())
     template = string.Template(resources.files(__package__).joinpath("exec_page.html").read_text("utf-8"))
     return template.substitute(
@@ -75,7 +76,7 @@ def page(
         command=html.escape(shlex.join(command)),
         status=verdict,
         headline=html.escape(_totals(models) if models else "The command made no onnxruntime session"),
-        findings=_tags("li", findings),
+        findings=tags("li", findings),
         overview="".join(f"<tr>{row}</tr>" for row in overview) if models else "",
         legend=legend,
         models="\n".join(map(_section, models)),
@@ -100,6 +101,7 @@ def _time(seconds: float | None) -> str:
 
 
 def _rows(model: ModelSummary, most_reasons: int, most_nodes: int) -> Iterator[tuple[str, str]]:
+    """The labelled lines that describe one model."""
     if model.failure:
         yield "failed", f"{count(model.failed, 'request') if model.failed else 'to load'}: {model.failure}"
     if not model.load_seconds and not model.requests:
@@ -135,15 +137,11 @@ def _rows(model: ModelSummary, most_reasons: int, most_nodes: int) -> Iterator[t
 
 
 def _counted(model: ModelSummary, counter: str, limit: int) -> str:
-    """In the order in which the nodes first counted."""
+    """List the nodes at which a counter, such as "overflow", went up, the earliest first."""
     by_node = model.counters[counter]
     first = itertools.islice(by_node.items(), limit)
     rest = f" and {count(len(by_node) - limit, 'more node')}" if len(by_node) > limit else ""
     return ", ".join(f"{node!r} ({amount:,})" for node, amount in first) + rest
-
-
-def _tags(tag: str, texts: Iterable[str]) -> str:
-    return "".join(f"<{tag}>{html.escape(text)}</{tag}>" for text in texts)
 
 
 def _overview(model: ModelSummary, colours: dict[str, str]) -> str:
@@ -154,11 +152,11 @@ def _overview(model: ModelSummary, colours: dict[str, str]) -> str:
     )
     error = "" if model.error is None else f"{model.error:.3g}"
     figures = (f"{model.requests:,}", _time(model.seconds), _time(model.estimated_seconds), error)
-    return f'{_tags("td", [model.name])}<td><div class="bar">{bar}</div></td>{_tags("td", figures)}'
+    return f'{tags("td", [model.name])}<td><div class="bar">{bar}</div></td>{tags("td", figures)}'
 
 
 def _section(model: ModelSummary) -> str:
     rows = _rows(model, _MOST_ON_A_PAGE, _MOST_ON_A_PAGE)
-    details = "".join(_tags("dt", [label]) + _tags("dd", [text]) for label, text in rows)
-    heading = _tags("h2", [f"{model.name}: {_requests(model)}"])
+    details = "".join(tags("dt", [label]) + tags("dd", [text]) for label, text in rows)
+    heading = tags("h2", [f"{model.name}: {_requests(model)}"])
     return f'{heading}<p class="note">{html.escape(model.file or "")}</p><dl>{details}</dl>'

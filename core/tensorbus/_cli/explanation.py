@@ -46,6 +46,8 @@ def answer_parts(explanation: Explanation, in_full: bool) -> Iterator[Renderable
 
 
 def explanation_parts(explanation: Explanation, in_full: bool) -> Iterator[RenderableType]:
+    """The tables of inputs, outputs, devices, stages, copies and estimates."""
+
     def first(items: Sequence[Any], limit: int) -> Sequence[Any]:
         return items if in_full else items[:limit]
 

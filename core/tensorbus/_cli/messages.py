@@ -1,4 +1,4 @@
-"""Plain text for the terminal: lines for stderr, JSON for stdout, and names made harmless."""
+"""Formats plain output: messages on stderr, JSON on stdout, counts and sizes."""
 
 from __future__ import annotations
 
@@ -43,11 +43,12 @@ def _strict(value: Any) -> Any:
 
 
 def count(number: int, noun: str) -> str:
+    """A number with its noun, as in "1 node" or "1,200 nodes"."""
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
 def counts(tally: Mapping[str, int], limit: int = 4) -> str:
-    """As in "Conv 53, Relu 49 and 3 more"."""
+    """List the first few counts, as in "Conv 53, Relu 49 and 3 more"."""
     shown = ", ".join(f"{name} {number:,}" for name, number in list(tally.items())[:limit])
     return f"{shown} and {len(tally) - limit} more" if len(tally) > limit else shown
 

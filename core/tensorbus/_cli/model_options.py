@@ -15,21 +15,21 @@ if TYPE_CHECKING:
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 
-json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, for programs.")
+json_option = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
 
 # The name of each parameter is the config's key.
 _DEVICE_OPTIONS = (
     click.option(
         "-d", "--device", "devices", multiple=True, metavar="NAME",
-        help="A device to use. Repeat it, in order of priority. [default: cpu]",
+        help="A device to run on. Repeat it to list several, the preferred one first. [default: cpu]",
     ),
     click.option(
         "--option", "options", multiple=True, metavar="DEVICE.KEY=VALUE",
-        help="A device's option, such as cpu.threads=1.",
+        help="Set an option of a device, as in cpu.threads=1. May be repeated.",
     ),
     click.option(
         "--isolate", multiple=True, metavar="NAME",
-        help="Run a device in a process of its own, where its crash or hang is only an error.",
+        help="Run this device in a separate process, so that its crash or hang becomes an ordinary error.",
     ),
 )  # fmt: skip
 _MODEL_OPTIONS = (
@@ -37,35 +37,39 @@ _MODEL_OPTIONS = (
     *_DEVICE_OPTIONS,
     click.option(
         "-i", "--input", "inputs", multiple=True, metavar="NAME=FILE",
-        help="An input: an .npy, .npz or .pb file, or values such as [1,2,3]. A lone .npz gives all.",
+        help="Give an input from an .npy, .npz or .pb file, or as values such as [1,2,3]. "
+        "An .npz without NAME= gives all the inputs that it holds.",
     ),
     click.option(
         "--shape", "shapes", multiple=True, metavar="NAME=SHAPE",
-        help="Pin a dynamic input, as in x=1,3,224,224.",
+        help="Fix the shape of a dynamic input, as in x=1,3,224,224.",
     ),
     click.option(
         "--constant", "constants", multiple=True, metavar="NAME=VALUE",
-        help="Freeze an input at load, as in sr=16000.",
+        help="Turn an input into a constant when the model loads, as in sr=16000.",
     ),
-    click.option("--weights", metavar="FILE", help="A separate weights file."),
+    click.option("--weights", metavar="FILE", help="The weights, if they are in a separate file."),
     click.option(
         "--state", "state", multiple=True, metavar="INPUT=OUTPUT",
         help="Feed an output back to an input between runs.",
     ),
-    click.option("--dump", metavar="FOLDER", help="Write layers' tensors here as .npy files."),
+    click.option("--dump", metavar="FOLDER", help="Save each layer's tensors as .npy files in this folder."),
     click.option(
         "--dump-layer", "dump_layers", multiple=True, metavar="NAME",
-        help="A node or tensor to dump; * is a wildcard. [default: all]",
+        help="Dump only this node or tensor. * is a wildcard. [default: all]",
     ),
-    click.option("--profile", metavar="FILE.json", help="Write a trace that Perfetto opens."),
+    click.option("--profile", metavar="FILE.json", help="Write a trace of the runs, to open in Perfetto."),
 )  # fmt: skip
 _JUDGING_OPTIONS = (
     click.option(
         "--task", metavar="NAME",
-        help="What the output is: classes, embeddings, masks, tokens, ctc, detections or values. "
-        "With it, a verdict of fail exits with status 1.",
+        help="The kind of output, which decides how it is judged: classes, embeddings, masks, tokens, ctc, "
+        "detections or values.",
     ),
-    click.option("--baseline", metavar="MODEL", help="A model to compare with. [default: the same, on cpu]"),
+    click.option(
+        "--baseline", metavar="MODEL",
+        help="The model whose outputs count as right. [default: the same model, on cpu]",
+    ),
 )  # fmt: skip
 
 
@@ -89,6 +93,8 @@ def _with_all(options: Sequence[Callable[[Command], Command]], command: Command)
 
 
 class TerminalReporter:
+    """A `Reporter` that writes notes and shows a spinner on stderr."""
+
     def note(self, message: str) -> None:
         tell("note", message)
 

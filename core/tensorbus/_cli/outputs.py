@@ -1,4 +1,4 @@
-"""A model's outputs, summarised for people and spelt out for programs."""
+"""Formats a model's outputs: as a short table for people, and in full as JSON."""
 
 from __future__ import annotations
 

@@ -15,14 +15,14 @@ if TYPE_CHECKING:
     from tensorbus._tools.evaluation import Grade, Row, Verdict
 
 report_option = click.option(
-    "--report", metavar="FILE.html", help="Write one page with charts, to read offline."
+    "--report", metavar="FILE.html", help="Write a report with charts, as one self-contained HTML page."
 )
 
 
 def write_report_of(
     settings: Settings, rows: Sequence[Row] = (), graded: Sequence[Grade] = (), checks: Sequence[Verdict] = ()
 ) -> None:
-    """If the settings ask for a report. Without rows, the sweep that they describe is compared for it."""
+    """Write the HTML report, if the settings ask for one. Without `rows`, run the comparison first."""
     if settings.config.report is not None:
         from tensorbus._cli.sweep_output import TerminalProgress
         from tensorbus._tools.report import write_report

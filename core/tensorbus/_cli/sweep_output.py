@@ -23,6 +23,8 @@ _MOST_SAMPLES = 5
 
 
 class TerminalProgress:
+    """A `Progress` that writes notes on stderr, and shows a bar if that is a terminal."""
+
     def note(self, message: str) -> None:
         tell("note", message)
 
@@ -57,7 +59,7 @@ def sweep_view(
 
 
 def grade_lines(row: Row, grade: Grade) -> Iterator[RenderableType]:
-    """The warnings among the reasons have gone to stderr already."""
+    """The reasons for a row's verdict, less the warnings that have gone to stderr already."""
     reasons = [reason for reason in grade.reasons if reason not in row.warnings] or ["see the warnings above"]
     for reason in reasons[:_MOST_REASONS]:
         yield text(f"{grade.status.upper()} {grade.row}: {reason}", _STYLES[grade.status])

@@ -1,4 +1,4 @@
-"""Tables as CSV files."""
+"""The `--csv` flag, and the writing of its file."""
 
 from __future__ import annotations
 
@@ -8,7 +8,9 @@ from pathlib import Path
 
 import click
 
-csv_option = click.option("--csv", "csv_file", metavar="FILE.csv", type=Path, help="Write the whole table.")
+csv_option = click.option(
+    "--csv", "csv_file", metavar="FILE.csv", type=Path, help="Write the table, with all its rows, as CSV."
+)
 
 
 def write_csv(path: Path, headers: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
@@ -18,5 +20,5 @@ def write_csv(path: Path, headers: Sequence[str], rows: Iterable[Sequence[object
 
 
 def _inert(cell: object) -> object:
-    """A spreadsheet would run text that starts like a formula."""
+    """Put an apostrophe before text that a spreadsheet would run as a formula."""
     return f"'{cell}" if isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@")) else cell

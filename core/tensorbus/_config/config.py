@@ -27,6 +27,8 @@ _MODEL_KEY = re.compile(r"""^[\s{]*["']?model["']?\s*:""", re.IGNORECASE | re.MU
 
 @dataclass(frozen=True, kw_only=True)
 class Config(LoadOptions, EvaluationKeys):
+    """The keys of a config file. Flags are parsed into the same class."""
+
     version: Literal[1] = field(default=1, metadata={"help": "the version of this format"})
     model: Location = field(metadata={"help": "a model file, or hf://owner/repo/path"})
     weights: Path | None = field(default=None, metadata={"help": "a separate weights file"})
@@ -70,7 +72,7 @@ class Config(LoadOptions, EvaluationKeys):
         return self.baseline is not None and os.path.abspath(self.baseline) != os.path.abspath(self.model)
 
     def without_devices(self, names: Collection[str]) -> Config:
-        """Less the pins and faults of these devices, which belong to other rows of a sweep."""
+        """A copy without the pins and faults of these devices, which belong to other rows of a sweep."""
         return dataclasses.replace(
             self,
             pin={device: pin for device, pin in self.pin.items() if device_name(device) not in names},
@@ -96,7 +98,7 @@ def is_config(target: str) -> bool:
 
 @dataclass(frozen=True)
 class Settings:
-    """A config, and for its settings the `file:line` that gave them, or "" for a flag."""
+    """A config, with the origin of each setting: its `file:line`, or "" for a flag."""
 
     config: Config
     origins: Mapping[KeyPath, str] = field(default_factory=dict)
@@ -158,7 +160,7 @@ class Settings:
 
 
 def _narrowed(config: Config, whole: Matrix, flags: Config) -> Config:
-    """An option that a flag sets is not swept, and rows that `--device` leaves out take their pins along."""
+    """Take out of a sweep the options that flags set, and the pins of devices that `--device` drops."""
     matrix = config.matrix or whole
     fixed = {(normal_key(device), normal_key(key)) for device, keys in flags.options.items() for key in keys}
     swept = {
@@ -172,7 +174,7 @@ def _narrowed(config: Config, whole: Matrix, flags: Config) -> Config:
 
 
 def with_first_model(data: Any) -> Any:
-    """A matrix of models stands in for `model`. Commands that take one model use its first."""
+    """Fill in a missing `model` with the first of `matrix.models`, for commands that take one model."""
     keys = {normal_key(key): value for key, value in data.items()} if isinstance(data, Mapping) else {}
     if "model" in keys or not isinstance(keys.get("matrix"), Mapping):
         return data
@@ -181,6 +183,7 @@ def with_first_model(data: Any) -> Any:
 
 
 def _merged(old: Any, new: Any, path: KeyPath, replaced: list[KeyPath]) -> Any:
+    """Lay a flag's value over the config's, and add the paths that it overrides to `replaced`."""
     if isinstance(new, Tensors):
         replaced.extend(entry.path for entry in new.entries)
         return Tensors(old.entries + new.entries)

@@ -32,6 +32,8 @@ _BOUND = re.compile(r"(>=|<=|==|>|<)?\s*([-+]?[\d.]+(?:e[-+]?\d+)?)\s*(\S*)")
 
 @dataclass(frozen=True)
 class ScoreSettings:
+    """The `score` key, which says how outputs become decisions."""
+
     output: str | None = setting("the output to judge; by default the first")
     threshold: float | None = setting("the score from which a sample is accepted, or a pixel or box counts")
     index: int | None = setting("the detector's class, among several scores")
@@ -47,6 +49,8 @@ class ScoreSettings:
 
 @dataclass(frozen=True)
 class Matrix:
+    """The `matrix` key: the models, devices and options whose combinations make the rows of a sweep."""
+
     models: tuple[Location, ...] = setting("the models to try", ())
     devices: tuple[DeviceList, ...] = setting("the lists of devices to try", ())
     options: dict[str, dict[str, list[object]]] = setting("for each device's option, the values to try", dict)
@@ -74,7 +78,7 @@ def _words(text: str) -> list[str]:
 
 
 class Expectations(tuple[Expectation, ...]):
-    """A mapping of figures to bounds, or a list of such mappings."""
+    """The `expect` key: a mapping of figures to bounds, or a list of such mappings."""
 
     @classmethod
     def parse_setting(cls, data: Any, path: KeyPath, base: Path | None) -> Self:
@@ -135,6 +139,8 @@ class RaySettings:
 
 @dataclass(frozen=True, kw_only=True)
 class EvaluationKeys:
+    """The keys of a config that describe an evaluation over many samples or rows."""
+
     dataset: DataSettings | None = setting("many samples to run")
     preprocess: UserFunction | None = setting("file.py:function from a sample to the model's inputs")
     postprocess: UserFunction | None = setting(

@@ -52,7 +52,7 @@ def _pair(flag: str, form: str, text: str) -> tuple[str, str]:
 
 
 def flag_value(flag: str, text: str) -> Any:
-    """Brackets and quotes are read as YAML. All else is taken as typed, so a path may hold `#` or `: `."""
+    """Parse a flag's value. Only brackets and quotes are YAML, so a path may hold `#` or `: `."""
     if not text.startswith(("[", "{", "'", '"')) or os.path.exists(text):
         return None if text in ("", "null") else Scalar(text)
     try:
@@ -80,7 +80,7 @@ def _options(texts: Sequence[str]) -> dict[str, Any]:
 
 
 def _tensors(flag: str, texts: Sequence[str]) -> list[Any]:
-    """Whole files come first, so that a named input replaces the same one in a file."""
+    """Parse `--input` or `--constant`. Whole files come first, so a named input overrides a file's."""
     files = [text for text in texts if "=" not in text or os.path.isfile(text)]
     named = {}
     for text in texts:

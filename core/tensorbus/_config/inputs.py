@@ -35,6 +35,8 @@ from tensorbus.errors import ConfigError, InputError, did_you_mean, name_list
 
 @dataclass(frozen=True)
 class FileSource:
+    """An input that is read from a file."""
+
     file: Path = field(metadata={"help": "an .npy, an .npz or an ONNX tensor (.pb)"})
     key: str | None = field(default=None, metadata={"help": "the array to take from an .npz"})
 
@@ -51,6 +53,8 @@ class FileSource:
 
 @dataclass(frozen=True)
 class InlineSource:
+    """An input whose values are written in the config or the flag."""
+
     value: object = field(metadata={"help": "a number, text, or nested lists of them"})
     shape: Sizes | None = field(default=None, metadata={"help": "reshapes the values"})
     dtype: ElementType | None = field(default=None, metadata={"help": "by default, the model's"})

@@ -34,5 +34,5 @@ class DeviceList(tuple[str, ...]):
 
 
 def device_name(label: str) -> str:
-    """The same for every spelling and instance of a device."""
+    """A device's name without its instance number, in one spelling: `Gna-Sim:1` gives `gna_sim`."""
     return normal_key(label).partition(":")[0]

@@ -14,9 +14,12 @@ from tensorbus._config.config import is_config, with_first_model
 from tensorbus._config.yaml_text import read_yaml
 from tensorbus._schema import Scalar, normal_key, resolve
 
-_NAMES = {"devices", "pin", "state", "expect", "task", "serve", "faults", "engine", "on_device_error"}
+# No value under these top-level keys, or of these inner keys, is a path, even if a file has its name.
+_NAMES = {"devices", "isolate", "pin", "state", "expect", "task", "serve", "faults"}
+_NAMES |= {"engine", "on_device_error"}
 _WORDS = {"classes", "input", "key", "column", "columns", "name", "format", "fit", "channels", "layers"}
 _WORDS |= {"pair", "encoding", "delimiter", "decimal"}
+# These are paths, even if no such file exists yet.
 _WRITTEN = {("results",), ("junit",), ("output",), ("report",), ("profile",), ("dump",), ("dump", "path")}
 
 

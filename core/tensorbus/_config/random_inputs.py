@@ -24,6 +24,8 @@ _GUESSES = ((16, 224), (256, 48), (512, 32), (16000, 640), (1, 1))
 
 @dataclass(frozen=True)
 class RandomSource:
+    """An input that is drawn from a seeded distribution."""
+
     random: Distribution = field(metadata={"help": "normal, uniform, integers, zeros or ones"})
     shape: Sizes | None = field(default=None, metadata={"help": "by default, the model's"})
     dtype: ElementType | None = field(default=None, metadata={"help": "by default, the model's"})
@@ -82,7 +84,7 @@ class RandomSource:
 
 
 def guess_source(wanted: TensorSpec, shape: tuple[int, ...]) -> RandomSource:
-    """Values that nearly any model takes: no index past 1, no negative float, nothing masked out."""
+    """Choose random values that nearly any model takes: small indices, no negative float, no masking."""
     kind = float if wanted.dtype is None else kind_of(wanted.dtype)
     if "mask" in wanted.name.lower() or (kind is not float and math.prod(shape) == 1):
         return RandomSource("ones")
@@ -113,6 +115,7 @@ def guess_shapes(inputs: Sequence[TensorSpec], known: dict[str, int]) -> Iterato
 
 
 def is_named(dim: object) -> bool:
+    """Whether a dimension has a name, and so the same size wherever that name occurs."""
     return isinstance(dim, str) and dim not in ("", "?", "-1", "None")
 
 

@@ -29,6 +29,8 @@ _DTYPES: dict[str, Any] = {
 
 
 class ElementType(NamedTuple):
+    """A tensor's element type, parsed from a name such as `float32` or `fp16`."""
+
     dtype: DType
 
     @classmethod

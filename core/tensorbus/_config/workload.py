@@ -6,7 +6,7 @@ import contextlib
 import dataclasses
 import functools
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Protocol
 
 from tensorbus._config.config import Config, Settings
@@ -22,7 +22,7 @@ from tensorbus.errors import ConfigError, ExecutionError, InputError, ModelError
 
 
 class Reporter(Protocol):
-    """Hears what a workload is doing."""
+    """Receives a workload's notes and progress, to show them to the user."""
 
     def note(self, message: str) -> None:
         """Something that the user should know, though nothing is wrong."""
@@ -32,7 +32,7 @@ class Reporter(Protocol):
 
 
 class WithoutNotes:
-    """For a model's second and later loads, whose notes would only repeat the first's."""
+    """A `Reporter` that drops notes, for later loads of a model, which would repeat the first's."""
 
     def __init__(self, reporter: Reporter) -> None:
         self.working = reporter.working
@@ -117,19 +117,16 @@ class Workload:
 
     def given_inputs(self) -> dict[str, Array]:
         with self.settings.located():
-            return self.config.inputs.read(self._wanted())
+            return self.config.inputs.read(self.model.inputs)
 
     def run(self, sample: int = 0, frame: int = 0) -> Run:
         """Run once, on the configured inputs and one sample or else on random inputs."""
         if self.config.dataset is not None:
             return self._run(self._sample(self.config.dataset, sample, frame))
         if self.model.inputs and not self.config.inputs.entries:
-            return self._run_on_guesses(self._wanted())
+            return self._run_on_guesses(self.model.inputs)
         with self.settings.located():
             return self._run(self.given_inputs())
-
-    def _wanted(self) -> list[TensorSpec]:
-        return list(self.model.inputs)
 
     def _sample(self, settings: DataSettings, index: int, frame: int) -> dict[str, Array]:
         inputs = self.given_inputs()
@@ -147,8 +144,8 @@ class Workload:
         with self._reporter.working(f"Running {self.model.name}"):
             return Run(inputs, self.model.run(inputs))
 
-    def _run_on_guesses(self, wanted: list[TensorSpec]) -> Run:
-        """A model's file seldom says which sizes its dynamic dimensions may have, so a few are tried."""
+    def _run_on_guesses(self, wanted: Sequence[TensorSpec]) -> Run:
+        """Run on random inputs. A file seldom says which dynamic sizes are valid, so a few are tried."""
         failures = []
         for shapes in guess_shapes(wanted, {}):
             inputs = {

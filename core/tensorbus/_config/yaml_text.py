@@ -1,4 +1,4 @@
-"""YAML as people type it. Scalars stay text for the schema to read, and each setting keeps its line."""
+"""Reads YAML as people type it. Scalars stay text for the schema to parse, and keys keep their line."""
 
 from __future__ import annotations
 
@@ -45,7 +45,7 @@ class YamlError(Exception):
 
 @dataclass
 class Document:
-    """Dicts, lists, `Scalar`s and None, with the line of each key and each item of an outer list."""
+    """Parsed YAML, as dicts, lists, `Scalar`s and None, with the line of each key and outer list item."""
 
     data: Any = None
     lines: dict[KeyPath, int] = field(default_factory=dict, compare=False)
@@ -109,7 +109,7 @@ def _build(text: str, base: Path | None) -> Document:
 
 
 class _DocumentBuilder:
-    """Builds from the parser's events, so that a limit stops the work as soon as it is passed."""
+    """Builds a `Document` from the parser's events, so it can stop as soon as a limit is passed."""
 
     def __init__(self, text: str, base: Path | None) -> None:
         self._events = yaml.parse(text, _PARSER)

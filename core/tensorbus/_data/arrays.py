@@ -16,7 +16,7 @@ _LARGEST_FILE = 1 << 50
 
 
 class RowReader:
-    """One array of a data set, whose errors name it by `label`."""
+    """Reads one stored array, whole or row by row. `label` names it in errors."""
 
     def __init__(self, stream: IO[bytes], label: str) -> None:
         self._label = label

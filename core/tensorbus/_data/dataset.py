@@ -28,7 +28,7 @@ _TOTALS = {"total", "totals", "grand total", "sum", "average", "mean"}
 
 @dataclass(frozen=True)
 class Item:
-    """What gets one label and one result. It is small, and can be sent to another process.
+    """One entry of a data set, which gets one label and one result. It can be sent to another process.
 
     Attributes:
         stream: items with the same one follow each other through a stateful model.
@@ -97,7 +97,7 @@ class DataSet:
             yield Item(item.name, item.stream, content, label, index, self._lengths.get(item.stream, 1))
 
     def _stream_lengths(self) -> dict[str, int]:
-        """The rows of each file, for the formats that have rows."""
+        """The number of rows in each file, for the formats that have rows."""
         if self.format == "arrays":
             return {name: _row_count(path) for name, path in self.files}
         if self.format == "csv":

@@ -74,7 +74,7 @@ class Feeder:
         return [read_arrays(content)]
 
     def _framing(self, width: int) -> FrameSettings | None:
-        """By default, as many rows as the model takes at once."""
+        """How to cut a recording into frames. By default a frame is as long as the model's input."""
         dims = self._wanted[1:] or self._wanted
         if self._settings.frames or not dims or None in dims:
             return self._settings.frames
@@ -106,6 +106,7 @@ class Feeder:
 
 
 def dims_of(shape: Iterable[object] | None) -> media.Dims | None:
+    """A shape with None for each dynamic dimension."""
     return None if shape is None else [dim if isinstance(dim, int) else None for dim in shape]
 
 
@@ -116,7 +117,7 @@ def filled_batch(array: Array, name: str, dtype: DType | None, wanted: media.Dim
 
 
 def _converted(array: Array, name: str, dtype: DType | None) -> Array:
-    """Pixels are bytes and CSV cells are floats, whatever the model takes."""
+    """Cast a sample to the input's type, if no value is lost. Pixels come as bytes, and cells as floats."""
     if dtype is None or array.dtype == dtype or (dtype.hasobject and array.dtype.kind in "SU"):
         return array
     if array.dtype.kind in "fiub" and not dtype.hasobject:
@@ -129,7 +130,7 @@ def _converted(array: Array, name: str, dtype: DType | None) -> Array:
 
 
 def as_batch_of_one(array: Array, name: str, dtype: DType | None, wanted: media.Dims | None) -> Array:
-    """A sample in the shape of a model's input, whether it came with a batch axis, without one, or flat."""
+    """Reshape a sample to fit a model's input, whether it came with a batch axis, without, or flat."""
     array = _converted(array, name, dtype)
     if wanted is None:
         return array

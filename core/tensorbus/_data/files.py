@@ -25,7 +25,7 @@ _FORMAT_OF = {suffix: kind for kind, suffixes in _SUFFIXES.items() for suffix in
 
 @dataclass(frozen=True)
 class Listing:
-    """Files in natural order, named relative to the folder that holds them all. Text, to stay small."""
+    """A data set's files in natural order. Their names are strings relative to `root`, to save memory."""
 
     root: Path
     names: list[str]
@@ -36,6 +36,7 @@ class Listing:
 
 
 def list_files(settings: DataSettings) -> Listing:
+    """Expand a data set's paths, folders and globs, and work out its format from the suffixes."""
     named = [os.path.abspath(path) for path in settings.path if path.is_file()]
     found = [file for path in settings.path for file in _expand(path)]
     label_file = settings.labels and settings.labels.file and os.path.abspath(settings.labels.file)

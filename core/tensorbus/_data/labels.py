@@ -22,16 +22,19 @@ _HEADINGS = {"label", "labels", "class", "target", "category", "y"}
 
 
 def composed(text: str) -> str:
-    """One spelling of each accent: macOS stores them apart from their letters, and keyboards do not."""
+    """Normalise text to NFC. macOS stores accents apart from their letters, and keyboards do not."""
     return unicodedata.normalize("NFC", text)
+
+
+def _as_python(label: Any) -> Any:
+    if isinstance(label, np.ndarray | np.generic):
+        label = label.item() if label.size == 1 else label.tolist()
+    return label.decode(errors="replace") if isinstance(label, bytes) else label
 
 
 def plain_label(label: Any) -> Any:
     """A whole number as an int, however it was stored; any other label as a float, text or a list."""
-    if isinstance(label, np.ndarray | np.generic):
-        label = label.item() if label.size == 1 else label.tolist()
-    if isinstance(label, bytes):
-        label = label.decode(errors="replace")
+    label = _as_python(label)
     if isinstance(label, str):
         try:
             number = float(label.replace(",", ".") if label.endswith((",0", ",00")) else label)
@@ -45,15 +48,12 @@ def plain_label(label: Any) -> Any:
 
 def text_label(label: Any) -> Any:
     """A transcript as it is written, so that "007" is not "7". A list of indices stays one."""
-    if isinstance(label, np.ndarray | np.generic):
-        label = label.item() if label.size == 1 else label.tolist()
-    if isinstance(label, bytes):
-        label = label.decode(errors="replace")
+    label = _as_python(label)
     return label if label is None or isinstance(label, list) else composed(str(label).strip())
 
 
 class LabelFile:
-    """Labels that all go by the samples' order, or all by the samples' names.
+    """A file of labels, which are matched to the samples either all by order or all by name.
 
     With `are_text`, they are transcripts, and only a `.csv` file gives commas and quotes a meaning.
 
@@ -105,7 +105,7 @@ class LabelFile:
         return self._open(layout if is_csv else dataclasses.replace(layout, delimiter="\t", quotes=False))
 
     def _refuse_joined_names(self, table: Table, names: Iterable[str]) -> None:
-        """Lines such as "1.png some words" would otherwise only show as a poor accuracy."""
+        """Refuse lines such as "1.png some words", which would only show as a poor accuracy."""
         parts = (re.split("[ ,;]", composed(cells[0]), maxsplit=1) for _, cells in table.rows())
         first_words = {words[0] for words in parts if len(words) > 1}
         if all(_key_of(name, first_words) for name in names):

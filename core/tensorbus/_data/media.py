@@ -1,4 +1,4 @@
-"""Images, sound and Kaldi features as arrays."""
+"""Reads images and sound as arrays, and cuts streams into frames."""
 
 from __future__ import annotations
 

@@ -33,7 +33,7 @@ _TOKENIZER_FILE = "tokenizer.json"
 
 @dataclass(frozen=True)
 class UserFunction:
-    """`file.py:function`. The file is run when the function is first needed."""
+    """A user's function, named as `file.py:function`. The file is run when it is first needed."""
 
     file: Path
     name: str
@@ -70,6 +70,7 @@ class UserFunction:
 
 @cache
 def _module(file: Path, modified: int) -> Any:
+    """Run a user's file once. `modified` is only part of the cache's key, so an edited file runs again."""
     spec = importlib.util.spec_from_file_location(f"tensorbus_user_{len(sys.modules)}", file)
     if spec is None or spec.loader is None:
         raise ConfigError(f"expected a Python file, but got {file}")

@@ -1,4 +1,4 @@
-"""CSV as people, spreadsheets, pandas and R save it."""
+"""Reads CSV files as people, spreadsheets, pandas and R save them."""
 
 from __future__ import annotations
 
@@ -200,7 +200,11 @@ def text_lines(path: Path, encoding: str | None) -> Iterator[str]:
     encoding = encoding or _guess_encoding(path)
     try:
         with path.open(encoding=encoding, newline="") as file:
-            yield from (line.removeprefix("\ufeff") for line in file)
+            for number, line in enumerate(file, 1):
+                if "\0" in line:
+                    advice = "Remove it, or set csv.encoding if the file is UTF-16."
+                    raise InputError(f"{path}:{number}: this line holds a NUL byte. {advice}")
+                yield line.removeprefix("\ufeff")
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}") from error
     except UnicodeError as error:
@@ -219,6 +223,7 @@ def parse_number(cell: str, decimal: str) -> float:
 
 
 def _guess_encoding(path: Path) -> str:
+    """The encoding of a file, going by its first mebibyte."""
     try:
         with path.open("rb") as file:
             head = file.read(_HEAD_BYTES)

@@ -68,7 +68,7 @@ class TextEncoder:
 
 
 def json_records(path: Path, encoding: str | None) -> Iterator[tuple[int, dict[str, Any] | InputError]]:
-    """Each line that is not blank, with its number."""
+    """Each line of a JSON Lines file that is not blank: its number, and its object or its error."""
     for number, line in enumerate(text_lines(path, encoding), 1):
         if line.strip():
             try:

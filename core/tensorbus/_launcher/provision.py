@@ -120,7 +120,7 @@ class Provision:
 
 
 def _register(name: str, module: ModuleType) -> None:
-    """Its public submodules too, or importing them under the new name would load second copies."""
+    """Enter a stand-in in `sys.modules`, with its public submodules, which would else be loaded twice."""
     sys.modules[name] = module
     for attribute in vars(module).get("__all__", ()):
         if isinstance(part := vars(module).get(attribute), ModuleType):

@@ -34,6 +34,7 @@ class FieldDescription:
 
 
 def describe(cls: type) -> list[FieldDescription]:
+    """The name, type, default and help of each setting of a dataclass."""
     return [
         FieldDescription(name, _type_name(hint), _plain(default_of(field)), field.metadata.get("help", ""))
         for name, (field, hint) in settings_of(cls).items()
@@ -69,6 +70,7 @@ def _is_decimal(text: str) -> bool:
 
 
 def fields_schema(cls: type) -> dict[str, Any]:
+    """The JSON Schema of a dataclass's fields, even if the class has a `setting_schema` of its own."""
     properties, required = {}, []
     for name, (field, hint) in settings_of(cls).items():
         notes = {

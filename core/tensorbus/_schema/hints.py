@@ -30,7 +30,10 @@ _NAMES = {
 
 
 class Hint(NamedTuple):
-    """`origin` is the class, and `args` the members of a union, the choices, or the types of the items."""
+    """A type hint, sorted into the kinds that the schema knows.
+
+    `origin` is the class. `args` holds the members of a union, the choices, or the types of the items.
+    """
 
     kind: Kind
     origin: Any
@@ -103,5 +106,5 @@ def expectation(hint: Any) -> str:
 
 
 def normal_key(key: object) -> str:
-    """Keys are the same in any letter case, and with `-` or a space for `_`."""
+    """The spelling by which keys are compared: lower case, with `_` for `-` and for spaces."""
     return str(key).strip().casefold().replace("-", "_").replace(" ", "_")

@@ -1,4 +1,4 @@
-"""From loose data to typed values."""
+"""Parses data from YAML, flags or Python into typed dataclasses, with errors that name the key."""
 
 from __future__ import annotations
 
@@ -38,6 +38,7 @@ def setting_error(path: Sequence[str | int], problem: str) -> ConfigError:
 
 
 def mismatch(path: KeyPath, expected: str, value: Any, advice: str = "") -> ConfigError:
+    """An error of the form `key: expected X, got Y`."""
     return setting_error(path, f"expected {expected}, got {scalars.shown(value)}.{advice}")
 
 

@@ -28,7 +28,7 @@ Handler = Callable[[Request], Awaitable[Response]]
 
 _EXTENSIONS = ("binary_tensor_data", "model_configuration", "model_repository", "sequence", "statistics")
 _SMALL_BYTES = 1 << 18  # more is converted off the event loop
-_ADVICE = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "1"}, 408: {"Connection": "close"}}
+_HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "1"}, 408: {"Connection": "close"}}
 
 _log = logging.getLogger("tensorbus")
 
@@ -60,7 +60,7 @@ def make_app(repository: Repository, gate: Gate) -> Starlette:
 
 
 def _json(content: Any, status: int = 200) -> Response:
-    return Response(json.dumps(content), status, _ADVICE.get(status), "application/json")
+    return Response(json.dumps(content), status, _HEADERS.get(status), "application/json")
 
 
 def _failure(request: Request, status: int, message: str) -> Response:
@@ -79,11 +79,15 @@ async def _off_loop_if(large: bool, work: Callable[[], T]) -> T:
 
 
 class _Api:
+    """The handlers of the routes."""
+
     def __init__(self, repository: Repository, gate: Gate) -> None:
         self._repository = repository
         self._gate = gate
 
     def guarded(self, handler: Handler) -> Handler:
+        """Wrap a handler, so that a request must pass the gate, and an error becomes a JSON answer."""
+
         async def answer(request: Request) -> Response:
             try:
                 self._gate.admit(request)
@@ -102,7 +106,7 @@ class _Api:
         return _json({"live": True})
 
     async def ready(self, request: Request) -> Response:
-        """The port opens only once every model has loaded, and unloading one is deliberate."""
+        """Always true, since the port opens only once all models have loaded. Unloading is deliberate."""
         return _json({"ready": True})
 
     async def server(self, request: Request) -> Response:

@@ -30,6 +30,7 @@ class _Waiting:
 
 
 def check_batchable(model: Model) -> None:
+    """Raise `ConfigError` unless the model's requests can be joined along their first axis."""
     if model.state:
         raise setting_error(("serve", "max_batch"), "a stateful model's requests cannot be joined")
     for spec in (*model.inputs, *model.outputs):
@@ -44,7 +45,10 @@ def check_batchable(model: Model) -> None:
 
 
 class Batcher:
-    """A batch leaves when a worker is free and it is full, or its oldest request has waited long enough."""
+    """Joins requests into batches.
+
+    A batch is run when a worker is free, and it is full or its oldest request has waited long enough.
+    """
 
     def __init__(self, run: Callable[[Tensors], Awaitable[Tensors]], settings: ServeSettings) -> None:
         self._run = run
@@ -92,7 +96,7 @@ class Batcher:
             self._workers -= 1
 
     def _leaves_at(self, key: Hashable) -> float:
-        """A full group has been ready since its oldest request came, so no other shape holds it up."""
+        """When a group is due to run. A full one has been due since its oldest request came."""
         group = self._groups[key]
         is_full = sum(each.rows for each in group) >= self._settings.max_batch
         return group[0].deadline - is_full * self._settings.max_delay_ms / 1e3

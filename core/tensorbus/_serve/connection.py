@@ -13,7 +13,7 @@ _log = logging.getLogger("tensorbus")
 
 
 class TimedConnection(HttpToolsProtocol):
-    """uvicorn alone waits without end for a request's head, and for a client to read its answer."""
+    """A connection with an idle timeout. uvicorn alone waits for ever for a head, or for a slow reader."""
 
     _timer: asyncio.TimerHandle | None = None
 

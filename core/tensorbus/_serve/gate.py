@@ -16,6 +16,8 @@ BODY_SECONDS = 30
 
 @dataclass(frozen=True)
 class Gate:
+    """Checks a request's bearer token, and reads its body within the limits on size and time."""
+
     token: str | None
     max_body_bytes: int
 

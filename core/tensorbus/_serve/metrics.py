@@ -15,6 +15,8 @@ _SECONDS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 
 
 
 class Metrics(Collector):
+    """The server's counters and gauges, which `/metrics` gives out."""
+
     content_type = CONTENT_TYPE_LATEST
 
     def __init__(self, gauges: Gauges) -> None:

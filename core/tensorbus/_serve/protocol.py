@@ -27,7 +27,7 @@ _UNSUPPORTED = ("shared_memory_region", "classification")
 
 @dataclass(frozen=True)
 class Inference:
-    """`outputs` are the ones asked for, each with whether it is wanted as raw bytes."""
+    """A parsed inference request. `outputs` says for each wanted output whether it goes as raw bytes."""
 
     id: str | None
     inputs: dict[str, Array]
@@ -46,6 +46,7 @@ def json_object(text: bytes) -> dict[str, Any]:
 
 
 def field(owner: Mapping[str, Any], key: str, kind: type[T], default: T | None = None) -> T:
+    """A JSON object's value for `key`, checked to be of `kind`. Without a default, it is required."""
     if owner.get(key) is None:
         if default is None:
             raise InputError(f"{key!r} is missing")
@@ -63,6 +64,7 @@ def _typed(value: Any, kind: type[T], what: str) -> T:
 def read_request(
     body: bytes, header_length: str | None, inputs: Sequence[TensorSpec], outputs: Sequence[TensorSpec]
 ) -> Inference:
+    """Parse a request's body, which is JSON and then perhaps raw tensors, or raise `InputError`."""
     length = len(body)
     if header_length is not None:
         if not (header_length.isascii() and header_length.isdigit() and int(header_length[:20]) <= length):

@@ -1,4 +1,4 @@
-"""An answer other than 200."""
+"""The HTTP status for each kind of error."""
 
 from __future__ import annotations
 
@@ -15,6 +15,8 @@ from tensorbus.errors import (
 
 
 class HttpError(TensorbusError):
+    """An error that carries its own HTTP status."""
+
     def __init__(self, status: int, message: str) -> None:
         super().__init__(message)
         self.status = status

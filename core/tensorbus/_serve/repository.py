@@ -21,7 +21,7 @@ from tensorbus.errors import ConfigError, InvalidParameterError, QueueFullError,
 
 
 class Loaded:
-    """One load of a model. Apart from loading and closing, it lives on the event loop."""
+    """One load of a served model. Apart from loading and closing, it is used only on the event loop."""
 
     def __init__(self, name: str, workload: Workload, metrics: Metrics, statistics: Statistics) -> None:
         settings = workload.config.serve
@@ -49,6 +49,7 @@ class Loaded:
 
     @contextlib.contextmanager
     def using(self) -> Iterator[Loaded]:
+        """Keep this load from being closed while a request uses it."""
         self._users += 1
         self.unused.clear()
         try:
@@ -108,6 +109,8 @@ class ServedModel:
 
 
 class Repository:
+    """The server's models, by name. It loads them all when it is made."""
+
     def __init__(
         self, runtime: Runtime, readers: Sequence[Callable[[], Settings]], reporter: Reporter
     ) -> None:
@@ -132,7 +135,7 @@ class Repository:
         return self.entries[name]
 
     async def load(self, entry: ServedModel) -> None:
-        """The old model serves until the new one is ready, and stays if that fails."""
+        """Load a model anew. The old one serves until the new one is ready, and stays if that fails."""
         async with entry.changing:
             await self._swap(entry, await asyncio.to_thread(self._load, entry))
 

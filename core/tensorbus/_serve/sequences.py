@@ -13,12 +13,15 @@ _LONGEST_ID = 256
 
 
 class Sequences:
+    """Keeps a `State` for each open sequence, and drops those that have been idle for too long."""
+
     def __init__(self, model: Model, settings: ServeSettings) -> None:
         self._model = model
         self._settings = settings
         self._open: dict[int | str, tuple[State, float]] = {}  # the longest unused first
 
     def state_for(self, request: Inference) -> State:
+        """The state that a request runs on. This opens or ends its sequence, if the request says so."""
         key = request.sequence_id
         if key is None:
             raise InputError(

@@ -1,4 +1,4 @@
-"""Listen until told to stop."""
+"""Runs the HTTP server, from binding the port to a clean shutdown."""
 
 from __future__ import annotations
 
@@ -53,7 +53,10 @@ def serve(
     reporter: Reporter,
     shutdown_seconds: int,
 ) -> None:
-    """On SIGTERM or Ctrl-C the port closes, and accepted requests get `shutdown_seconds` to finish."""
+    """Load a model for each of `readers`, and serve them until a signal comes.
+
+    On SIGTERM or Ctrl-C the port closes, and accepted requests get `shutdown_seconds` to finish.
+    """
     with contextlib.ExitStack() as last, _bound(host, port) as listener, Runtime() as runtime:
         repository = Repository(runtime, readers, reporter)
         config = uvicorn.Config(
@@ -78,7 +81,7 @@ def serve(
 
 
 def _bound(host: str, port: int) -> socket.socket:
-    """Bound before the models load, so that a port in use is told at once."""
+    """Bind the socket. This comes before the models load, so that a port in use is reported at once."""
     with contextlib.ExitStack() as stack:
         try:
             family, kind, protocol, _, address = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]

@@ -32,6 +32,7 @@ _LENGTH = struct.Struct("<I")
 
 
 def datatype(dtype: DType | None) -> str | None:
+    """The protocol's name for an element type, or None if it has none."""
     return None if dtype is None else _NAMES.get(dtype)
 
 
@@ -41,7 +42,7 @@ def metadata(spec: TensorSpec) -> dict[str, Any]:
 
 
 def from_json(data: Any, dtype: DType, shape: list[int]) -> Array:
-    """Flat or nested values. They are counted before anything of the declared size is made."""
+    """Make an array of flat or nested values. They are counted before the declared size is allocated."""
     items, nesting = data if isinstance(data, list) else [data], []
     while (kinds := set(map(type, items))) == {list} and len(lengths := set(map(len, items))) == 1:
         nesting.append(lengths.pop())
@@ -95,7 +96,7 @@ def _strings(data: memoryview) -> list[str]:
 
 
 def to_json(array: Array) -> list[Any]:
-    """JSON has no NaN or infinity, so they go as strings."""
+    """An array's values as a flat list. JSON has no NaN or infinity, so those go as strings."""
     if "float" not in array.dtype.name:
         return list(array.ravel().tolist())
     numbers = array.astype(np.float64).ravel()

@@ -27,7 +27,7 @@ _PHASES = (
 
 
 def configuration(name: str, model: Model, settings: ServeSettings) -> dict[str, Any]:
-    """Where requests are joined, shapes leave out the batch, as Triton's do."""
+    """A model's configuration. As in Triton, shapes leave out the batch if requests are joined."""
     batches = settings.max_batch > 1
 
     def described(spec: TensorSpec) -> dict[str, Any]:

@@ -1,1 +1,1 @@
-"""Tools that answer questions about a loaded model, one a module."""
+"""What the commands compute, with one module or package for each tool."""

@@ -28,7 +28,7 @@ _MOST_CALLS = 200_000
 
 @dataclass(frozen=True)
 class Speed:
-    """Latencies in seconds. `error` is a peer's distance from Tensorbus's answer."""
+    """One engine's speed, with latencies in seconds. `error` is a peer's distance from our answer."""
 
     engine: str
     runs: int
@@ -42,7 +42,7 @@ class Speed:
 def bench(
     workload: Workload, reporter: Reporter, seconds: float, callers: int, threads: int | None, peers: bool
 ) -> list[Speed]:
-    """The engines take turns, so that a change in the machine's load falls on all alike."""
+    """Time Tensorbus and the peers. They take turns, so a change in the machine's load hits all alike."""
     model, (inputs, outputs) = workload.model, workload.run()
     calls: dict[str, Call] = {"tensorbus": lambda: list(model.run(inputs).values())}
     errors: dict[str, float] = {}
@@ -90,6 +90,7 @@ def bench(
 
 
 def _burst(call: Call, deadline: float) -> list[float]:
+    """Call again and again until the deadline, and give each call's seconds."""
     times: list[float] = []
     while ((start := time.perf_counter()) < deadline and len(times) < _MOST_CALLS) or not times:
         call()

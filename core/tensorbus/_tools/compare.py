@@ -1,4 +1,4 @@
-"""Set a device against the host, layer by layer."""
+"""Compares a device's results with the host's, layer by layer."""
 
 from __future__ import annotations
 
@@ -33,7 +33,7 @@ _LEAST_AMPLIFIED, _NOTABLE_GAIN = 1e-9, 2
 
 @dataclass
 class LayerError:
-    """One claim of a device. Errors are relative, in the L2 norm.
+    """The error of one layer, which is one claim of a device. Errors are relative, in the L2 norm.
 
     Attributes:
         name: the user's name for its first node; `nodes` has them all.
@@ -76,6 +76,8 @@ class Border:
 
 @dataclass
 class Comparison:
+    """The errors of one run: of each output, each layer and each subgraph."""
+
     outputs: dict[str, float]
     layers: list[LayerError]
     borders: list[Border]
@@ -83,6 +85,11 @@ class Comparison:
     @property
     def worst(self) -> list[LayerError]:
         return sorted(self.layers, key=lambda layer: -layer.alone)
+
+    def notable(self, limit: int) -> list[LayerError]:
+        """The `limit` worst layers, and up to as many others that counted something, such as an overflow."""
+        worst = self.worst
+        return worst[:limit] + [layer for layer in worst[limit:] if layer.counters][:limit]
 
     @property
     def amplifiers(self) -> list[LayerError]:
@@ -92,7 +99,10 @@ class Comparison:
 
 
 def relative_error(actual: Any, expected: Any) -> float:
-    """Over the elements that should be finite. A wrong shape, or a NaN among them, is infinitely wrong."""
+    """The relative L2 error, over the elements that are finite in `expected`.
+
+    A wrong shape, or a NaN among those elements, gives infinity. Values that are not arrays give 0.
+    """
     if not (isinstance(actual, np.ndarray) and isinstance(expected, np.ndarray)):
         return 0.0
     actual, expected = with_native_type(actual), with_native_type(expected)
@@ -106,6 +116,7 @@ def relative_error(actual: Any, expected: Any) -> float:
 
 
 def output_errors(actual: Mapping[str, Any], expected: Mapping[str, Any]) -> dict[str, float]:
+    """The `relative_error` of each expected output."""
     got = storable_arrays(actual)
     return {
         name: relative_error(got.get(name, np.empty(0)), a) for name, a in storable_arrays(expected).items()
@@ -125,7 +136,10 @@ def layers_table(layers: Sequence[LayerError]) -> TextTable:
 
 
 def compare(settings: Settings, reporter: Reporter, sample: int = 0, frame: int = 0) -> Comparison:
-    """On the settings' inputs, or one sample. `cpu` alone is set against the NumPy kernels."""
+    """Compare the devices with the host, on the settings' inputs or on one sample.
+
+    If `cpu` is the only device, its native code is compared with its NumPy kernels.
+    """
     with contextlib.ExitStack() as stack, Runtime() as host:
 
         def probed(reporter: Reporter) -> tuple[_Probe, Workload]:
@@ -218,7 +232,7 @@ class _Probe:
 
 
 def _evaluate(nodes: Sequence[ir.Node], given: Mapping[Any, Any], session: Session) -> dict[Any, Any]:
-    """What the core's kernels make of the given values. A wrong value may make that impossible."""
+    """Run nodes with the NumPy kernels, up to the first that fails, as a device's wrong value can cause."""
     made: dict[Any, Any] = {}
     with np.errstate(all="ignore"):
         for node in nodes:
@@ -234,6 +248,8 @@ def _evaluate(nodes: Sequence[ir.Node], given: Mapping[Any, Any], session: Sessi
 
 
 class _ProbedTask(Task):
+    """Wraps a device's task, and compiles a variant of it in which every layer's result is an output."""
+
     def __init__(self, probe: _Probe, task: Task, subgraph: Subgraph, session: Session) -> None:
         self.probe = probe
         self.subgraph = subgraph
@@ -255,6 +271,8 @@ class _ProbedTask(Task):
 
 
 class _ProbedPlan(PlanWrapper):
+    """Launches the real plan, and the first time the variant too, and hands both results to the probe."""
+
     def __init__(self, task: _ProbedTask, binding: Binding, plan: Plan, variant: Plan | None) -> None:
         super().__init__(plan, variant)
         self._task = task

@@ -30,7 +30,7 @@ def estimates_by_device(steps: Iterable[StepRecord]) -> dict[str, EstimatedTime]
 
 
 def spread_notes(steps: Iterable[StepRecord]) -> Iterator[str]:
-    """A sentence for each simulator."""
+    """For each simulator, a sentence on how far its estimates have been from a real chip's times."""
     for device, total in estimates_by_device(steps).items():
         if total.spread is None:
             yield f"The error of {device}'s estimate has not been measured for this chip and this model."

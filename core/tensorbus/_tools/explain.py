@@ -82,7 +82,9 @@ def describe_chips(model: Model) -> str:
 
 
 class Explanation:
-    """Shares and bytes are those of the shapes that the meter has seen. With none, all nodes weigh alike.
+    """A loaded model's placement, grouped and weighed for `tensorbus explain` and the report.
+
+    Shares and bytes are those of the shapes that the meter has seen. With none, all nodes weigh alike.
 
     Attributes:
         remedies: by the key of a cause. They take more loads to find, so the caller fills them in.
@@ -147,7 +149,7 @@ class Explanation:
         return dict(Counter(_qualifier(self.nodes.get(record.node)) + record.op for record in records))
 
     def crossings(self) -> list[Crossing]:
-        """A tensor crosses into each memory once, however many stages read it there."""
+        """The copies between memories in one run. A tensor enters each memory only once."""
         homes: dict[str | None, tuple[str, int]] = {}
         copied: set[tuple[str | None, str]] = set()
         totals: Counter[tuple[str, str, str]] = Counter()

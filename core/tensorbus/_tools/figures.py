@@ -1,4 +1,4 @@
-"""Figures as people read them."""
+"""Formats figures, such as times, sizes and shares, for people."""
 
 from __future__ import annotations
 
@@ -9,12 +9,15 @@ from tensorbus._config import AT_LEAST, TIMES
 
 
 class TextTable(NamedTuple):
+    """A table of strings, which the terminal and the HTML report can both show."""
+
     headers: list[str]
     cells: list[list[str]]
     legend: str = ""
 
 
 def format_figure(figure: str, value: float) -> str:
+    """Format a value in the unit that suits the figure of this name, such as "time" or "accuracy"."""
     figure = "time" if figure in TIMES else figure
     if figure == "cosine":
         return f"{value:.5f}"

@@ -26,7 +26,7 @@ LEAST_KEPT = 0.05
 
 @dataclass(frozen=True)
 class Fix:
-    """`settings` has the pins. If `after` is still over the tolerance, nothing more could be moved."""
+    """The outcome of `find_fix`. `settings` has the pins, and `after` may still be over the tolerance."""
 
     settings: Settings
     moved: list[str]
@@ -40,7 +40,9 @@ class Fix:
 
 
 def find_fix(settings: Settings, tolerance: float, reporter: Reporter, progress: Progress) -> Fix:
-    """Move the layer that adds most and look again, since the next may overflow on its true result.
+    """Search for the layers to move to a later device, so that the error comes within the tolerance.
+
+    It moves the layer that adds most and then looks again, since the next may overflow on its true result.
 
     If the error is spread over many layers, each round moves more. Moves that prove needless are undone.
     Trials run on the samples that have been the worst so far, and the outcome is checked on all.

@@ -21,7 +21,7 @@ def onnxruntime_session(path: os.PathLike[str], threads: int | None) -> Any:
 
 
 def openvino_model(path: os.PathLike[str], threads: int | None, *, in_float32: bool = True) -> Any:
-    """Unless it is held to float32, OpenVINO picks bfloat16 where the processor has it."""
+    """Compile a model for OpenVINO's CPU. Without `in_float32`, it picks bfloat16 where it can."""
     os.environ.setdefault("OPENVINO_TELEMETRY_OPTOUT", "1")
     hints = {
         "PERFORMANCE_HINT": "LATENCY",

@@ -19,13 +19,14 @@ _TOLERANCE = 0.1  # of the largest value: an uncalibrated 8-bit device must pass
 
 
 class ProbeResult(NamedTuple):
-    """A device that takes none of the probe's nodes only `opens`."""
+    """Whether a device works. One that takes none of the probe's nodes only `opens`."""
 
     status: Literal["computes", "opens", "fails"]
     detail: str = ""
 
 
 def probe_device(runtime: Any, label: str) -> ProbeResult:
+    """Run a small dense layer on a device, and check its result."""
     generator = np.random.default_rng(0)
     x, weights, bias = (generator.uniform(-1, 1, shape).astype("f4") for shape in ((1, 16), (16, 16), 16))
     proto = onnx.parser.parse_model(_MODEL)

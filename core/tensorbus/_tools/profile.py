@@ -14,7 +14,7 @@ from tensorbus._observers import Profile, Trace
 
 @dataclass
 class Timing:
-    """Seconds in one run. On a simulator, `measured` is the cost of simulating."""
+    """The seconds that a step or a group takes in one run. On a simulator, `measured` is the simulating."""
 
     name: str
     op: str
@@ -24,6 +24,11 @@ class Timing:
     nodes: tuple[str, ...] = ()
     bound: str = ""
 
+    @property
+    def seconds(self) -> float:
+        """The estimate if there is one, and else the measured time."""
+        return self.measured if self.estimated is None else self.estimated
+
     def add(self, measured: float, estimated: float | None) -> None:
         self.measured += measured
         if estimated is not None:
@@ -32,13 +37,14 @@ class Timing:
 
 @dataclass
 class TimeProfile:
-    """`seconds` is a whole run's median."""
+    """The time of each step, and in `seconds` that of a whole run. All are medians over `runs` runs."""
 
     runs: int
     seconds: float
     steps: list[Timing]
 
     def by(self, key: Literal["op", "device"]) -> list[Timing]:
+        """The steps' times added up by operator or by device, the slowest first."""
         groups: dict[tuple[str, str], Timing] = {}
         for step in self.steps:
             op = step.op if key == "op" else ""
@@ -48,13 +54,13 @@ class TimeProfile:
 
 
 def slowest_first(timings: list[Timing]) -> list[Timing]:
-    """By what each would take for real: the estimate, where there is one."""
+    """Sort by the time on real hardware, which on a simulator is the estimate."""
     simulated = {each.device for each in timings if each.estimated is not None}
     return sorted(timings, key=lambda t: -((t.estimated or 0) if t.device in simulated else t.measured))
 
 
 def profile(workload: Workload, node_work: Mapping[str, int], runs: int) -> TimeProfile:
-    """A step that fuses several nodes goes by the one with the most arithmetic."""
+    """Time each step over several runs. A fused step is named after its node with the most arithmetic."""
     model, inputs = workload.model, workload.run().inputs
     records = {origin: record for record in model.placement for origin in record.origins}
     samples: dict[tuple[str, str, tuple[str, ...]], list[Timing]] = {}

@@ -85,7 +85,7 @@ def _dimension(dim: int | ir.SymbolicDim) -> int | str | None:
 
 
 def _type_of(value: ir.Value, found: TensorSpec | None) -> str:
-    """onnx-ir has no type for maps, so their keys follow from the few operators that make or take them."""
+    """A value's type, as ONNX Runtime spells it. onnx-ir has no map type, so the operators give the keys."""
     producer = value.producer()
     if producer is not None and producer.op_type == "ZipMap":
         return f"seq(map({_key_type(producer, 'classlabels_strings')},tensor(float)))"

@@ -92,11 +92,12 @@ _EQUIVALENTS: dict[type[Exception], type[_StatusError]] = {
 
 
 def translated(error: errors.TensorbusError) -> Exception:
+    """The ONNX Runtime exception that stands for an error of Tensorbus."""
     return next((_EQUIVALENTS[kind] for kind in type(error).__mro__ if kind in _EQUIVALENTS), Fail).of(error)
 
 
 def translated_at_load(error: errors.TensorbusError, source: str | bytes) -> Exception:
-    """Callers download a model again when its file is missing or does not parse."""
+    """Like `translated`, but tells a missing file from a damaged one. Callers download those again."""
     if isinstance(error, errors.ModelError):
         if isinstance(source, str) and not os.path.exists(source):
             return NoSuchFile.of(error)
@@ -108,6 +109,7 @@ def translated_at_load(error: errors.TensorbusError, source: str | bytes) -> Exc
 
 
 def lacking(name: str) -> str:
+    """The message for a name that the real package has and the stand-in lacks."""
     return f"Tensorbus's stand-in for onnxruntime has no {name}"
 
 

@@ -14,6 +14,8 @@ from tensorbus.onnxruntime._values import OrtValue, content_of
 
 
 class FeedReader:
+    """Checks and converts the `input_feed` of a run, with the errors that ONNX Runtime raises."""
+
     def __init__(self, inputs: Sequence[TensorSpec], defaulted: Sequence[TensorSpec]) -> None:
         self._specs = {spec.name: spec for spec in (*inputs, *defaulted)}
         self._required = {spec.name: None for spec in inputs if spec.kind != "optional"}.keys()

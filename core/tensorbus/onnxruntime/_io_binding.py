@@ -13,7 +13,7 @@ from tensorbus.onnxruntime._values import OrtValue, array_at, content_of, requir
 
 
 class IOBinding(NamesWhatItLacks):
-    """An input is read when the model runs. An output that has a buffer is written into it."""
+    """A session's bound inputs and outputs. Inputs are read at each run, and buffers written in place."""
 
     def __init__(self, session: Any) -> None:
         self._session = session
@@ -66,7 +66,7 @@ class IOBinding(NamesWhatItLacks):
         self._buffers[name] = ortvalue.numpy() if ortvalue.is_tensor() else None
 
     def get_outputs(self) -> list[OrtValue]:
-        """In the order in which they were first bound."""
+        """The outputs, in the order in which they were first bound."""
         return list(self._outputs.values())
 
     def copy_outputs_to_cpu(self) -> list[Any]:
@@ -81,7 +81,7 @@ class IOBinding(NamesWhatItLacks):
         self._buffers.clear()
 
     def synchronize_inputs(self) -> None:
-        """Nothing is ever under way between runs."""
+        """Does nothing, since no copy is ever under way between runs."""
 
     synchronize_outputs = synchronize_inputs
 

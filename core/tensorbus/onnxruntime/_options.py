@@ -34,7 +34,7 @@ class GraphOptimizationLevel(_Choice):
 
 
 class _TypedFields(NamesWhatItLacks):
-    """Like the real classes, it takes no new attribute, and no value of another type than the default's."""
+    """A base for options that, like the real ones, refuse unknown attributes and wrongly typed values."""
 
     def __setattr__(self, name: str, value: Any) -> None:
         if not name.startswith("_") and name in self.__dataclass_fields__:  # type: ignore[operator]
@@ -62,6 +62,8 @@ def _entry(entries: dict[str, str], key: str, owner: str) -> str:
 
 @dataclass(eq=False, kw_only=True)
 class SessionOptions(_TypedFields):
+    """A session's options, with the names and defaults that they have in ONNX Runtime."""
+
     enable_cpu_mem_arena: bool = True
     enable_mem_pattern: bool = True
     enable_mem_reuse: bool = True
@@ -100,6 +102,8 @@ class SessionOptions(_TypedFields):
 
 @dataclass(eq=False, kw_only=True)
 class RunOptions(_TypedFields):
+    """A run's options. Only `terminate` has an effect."""
+
     log_severity_level: int = -1
     log_verbosity_level: int = 0
     logid: str = ""

@@ -21,7 +21,7 @@ def get_device() -> str:
 
 
 def options_by_provider(providers: Any, options: Any) -> dict[str, dict[str, str]]:
-    """From names with a list of options, or from names and pairs of a name and its options."""
+    """Each provider's options by its name, from either form that `InferenceSession` takes them in."""
     if providers is None:
         return {}
     if not isinstance(providers, Sequence) or not isinstance(options, Sequence | None):

@@ -18,12 +18,13 @@ _FOLLOWED_VERSION = "1.32.0"
 
 
 def real_folders(*subpackage: str) -> list[str]:
+    """The folders of the real package, or of a subpackage of it. There are none if it is not installed."""
     spec = find_real("onnxruntime")
     return [os.path.join(each, *subpackage) for each in (spec and spec.submodule_search_locations) or ()]
 
 
 def version() -> str:
-    """That of the real package, whose tools may ask. Its builds for accelerators have other names."""
+    """The real package's version if it is installed, since its tools may ask, or else the one we follow."""
     for folder in real_folders():
         for name in ("onnxruntime", *(f"onnxruntime-{kind}" for kind in ("gpu", "openvino", "directml"))):
             for found in importlib.metadata.distributions(name=name, path=[os.path.dirname(folder)]):
@@ -37,7 +38,7 @@ def real_package() -> ModuleType:
 
 
 def write_optimised_model(source: str | bytes, options: SessionOptions, keywords: dict[str, object]) -> None:
-    """`optimized_model_filepath` is how the real package's optimiser and quantiser reach its engine."""
+    """Have the real package write `optimized_model_filepath`, as its optimiser and quantiser need."""
     if not real_folders():
         raise NotImplemented.of(f"{lacking('optimized_model_filepath')} without the real package")
     real = real_package()

@@ -1,4 +1,4 @@
-"""`InferenceSession`."""
+"""The stand-in for `onnxruntime.InferenceSession`."""
 
 from __future__ import annotations
 
@@ -96,7 +96,7 @@ class InferenceSession(NamesWhatItLacks):
             self._load_model(wanted)
 
     def disable_fallback(self) -> None:
-        """What follows a device's failure is set by `on_device_error` instead."""
+        """Does nothing. The setting `on_device_error` decides what follows a device's failure."""
 
     enable_fallback = disable_fallback
 

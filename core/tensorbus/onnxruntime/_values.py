@@ -117,7 +117,7 @@ def require_host(device_type: str) -> None:
 
 
 def numpy_type(given: Any) -> DType:
-    """From a NumPy type, or ONNX's number for one."""
+    """The dtype for a NumPy type, or for ONNX's number of an element type."""
     return ir.DataType(given).numpy() if isinstance(given, int) else np.dtype(given)
 
 

@@ -1,1 +1,1 @@
-"""One command a module. `--help` imports them all, so each imports its heavy parts when it runs."""
+"""One module for each command. `--help` imports them all, so each imports its heavy parts late."""

@@ -1,3 +1,5 @@
+"""The `tensorbus bench` command."""
+
 from __future__ import annotations
 
 from typing import Any
@@ -11,16 +13,33 @@ from tensorbus._cli.model_options import TerminalReporter, json_option, model_op
 @click.command()
 @model_options
 @click.option(
-    "--seconds", default=3.0, show_default=True, type=click.FloatRange(0, 1e6), help="For each engine."
+    "--seconds",
+    default=3.0,
+    show_default=True,
+    type=click.FloatRange(0, 1e6),
+    help="How long to time each engine.",
 )
-@click.option("--threads", type=click.IntRange(1), help="For one run, in every engine. [default: all cores]")
-@click.option("--callers", default=1, show_default=True, type=click.IntRange(1, 1024), help="Calls at once.")
+@click.option(
+    "--threads",
+    type=click.IntRange(1),
+    help="The threads that each engine may use for one run. [default: all cores]",
+)
+@click.option(
+    "--callers",
+    default=1,
+    show_default=True,
+    type=click.IntRange(1, 1024),
+    help="How many threads call the model at once.",
+)
 @click.option("--peers/--no-peers", default=True, help="Also time ONNX Runtime and OpenVINO, if installed.")
 @json_option
 def bench(
     seconds: float, threads: int | None, callers: int, peers: bool, as_json: bool, **flags: Any
 ) -> None:
-    """Measure a model's latency and throughput."""
+    """Measure a model's latency and throughput.
+
+    ONNX Runtime and OpenVINO are timed beside it, if they are installed.
+    """
     from tensorbus._cli.terminal import show, table
     from tensorbus._registry import HOST
     from tensorbus._tools.bench import bench as measure

@@ -1,3 +1,5 @@
+"""The `tensorbus check-plugin` command."""
+
 from __future__ import annotations
 
 import sys
@@ -25,7 +27,7 @@ _TYPES_SHOWN = 6
     "options",
     multiple=True,
     metavar="[DEVICE.]KEY=VALUE",
-    help="An option of the device, or of cpu as its host.",
+    help="Set an option of the device, or of cpu with cpu.KEY=VALUE. May be repeated.",
 )
 @click.option(
     "--depth",
@@ -39,10 +41,10 @@ _TYPES_SHOWN = 6
     "operators",
     multiple=True,
     metavar="NAME",
-    help="Run only the cases that hold this operator. May be repeated.",
+    help="Run only the cases that contain this operator. May be repeated.",
 )
 @click.option(
-    "--seed", type=click.IntRange(0), default=0, show_default=True, help="Chooses the generated cases."
+    "--seed", type=click.IntRange(0), default=0, show_default=True, help="The seed of the random cases."
 )
 @click.option(
     "--timeout",
@@ -50,21 +52,23 @@ _TYPES_SHOWN = 6
     default=60,
     show_default=True,
     metavar="SECONDS",
-    help="After this long, a case counts as a hang.",
+    help="A case that takes longer than this counts as a hang.",
 )
 @click.option(
     "--failures",
     type=click.Path(file_okay=False),
     default="conformance-failures",
     show_default=True,
-    help="Where to save failing cases.",
+    help="The folder to save failing cases in.",
 )
 @json_option
 def check_plugin(device: str, options: Sequence[str], as_json: bool, **settings: Any) -> None:
     """Test a device with the conformance kit.
 
-    The kit finds out what the device takes, and tests its results, memory, life cycle and threads. A failing
-    case is shrunk and saved. The exit status is 1 if the device fails.
+    The kit finds out which operators the device accepts, and tests its results, memory, life cycle and
+    threads. Each failing case is reduced to a small model and saved.
+
+    The exit status is 1 if the device fails.
     """
     from tensorbus._cli.terminal import show
     from tensorbus.testing.conformance._kit import check_device

@@ -1,3 +1,5 @@
+"""The `tensorbus compare` command."""
+
 from __future__ import annotations
 
 import warnings
@@ -32,9 +34,14 @@ _TOLERANCE = click.FloatRange(0)
 @click.command()
 @model_options
 @click.option(
-    "--tolerance", type=_TOLERANCE, help="Exit with status 1 if an output's error is larger on any sample."
+    "--tolerance", type=_TOLERANCE, help="Exit with status 1 if an output's error exceeds this on any sample."
 )
-@click.option("--fix", type=_TOLERANCE, metavar="TOLERANCE", help="Print a config that comes within this.")
+@click.option(
+    "--fix",
+    type=_TOLERANCE,
+    metavar="TOLERANCE",
+    help="Search for layers to move to a later device until the error is within this, and print the config.",
+)
 @click.option("--all", "in_full", is_flag=True, help="Show every layer, in running order.")
 @judging_options
 @csv_option
@@ -48,10 +55,14 @@ def compare(
     as_json: bool,
     **flags: Any,
 ) -> None:
-    """Set the devices against float32 on the host: over all samples, then layer by layer on the worst.
+    """Compare the devices' results with float32 on the host.
 
-    An error is the L2 distance over the L2 size of the host's result. "Alone" is what a layer adds, given
-    the device's own inputs; "so far" is all that has built up; "gain" is how it grows what it is given.
+    The outputs are compared on all samples, and then each layer is compared on the worst sample. An error is
+    the L2 norm of the difference, divided by that of the host's result. For a layer, "alone" is the error
+    that it adds itself, "so far" is all the error up to it, and "gain" is the factor by which it grows the
+    error of its inputs.
+
+    With --tolerance or a task, a verdict of fail gives exit status 1.
     """
     from tensorbus._cli.sweep_output import TerminalProgress, sweep_view, tell_warnings
     from tensorbus._cli.terminal import show
@@ -138,9 +149,7 @@ def _view(
     else:
         yield from grade_lines(row, grade)
     yield from errors_view(row)
-    layers = found.layers if in_full else found.worst[:_MOST_LAYERS]
-    if not in_full:
-        layers += [layer for layer in found.worst[_MOST_LAYERS:] if layer.counters][:_MOST_LAYERS]
+    layers = found.layers if in_full else found.notable(_MOST_LAYERS)
     where = f", on {row.worst_samples[0].name}" * (row.samples > 1)
     where += ", against the same model on the host" * row.has_other_baseline
     for title, shown in (

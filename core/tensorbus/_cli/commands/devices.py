@@ -1,3 +1,5 @@
+"""The `tensorbus devices` command."""
+
 from __future__ import annotations
 
 import dataclasses

@@ -1,3 +1,5 @@
+"""The `tensorbus exec` command."""
+
 from __future__ import annotations
 
 import dataclasses
@@ -27,19 +29,27 @@ _FILE = click.Path(dir_okay=False, writable=True, path_type=Path)
 
 @click.command("exec", context_settings={"allow_interspersed_args": False})
 @device_options
-@click.option("--config", metavar="FILE", help="YAML with devices, options, pins and faults for each model.")
-@click.option("--compare", is_flag=True, help="Also run each request in float32 on the host.")
 @click.option(
-    "--tolerance", type=click.FloatRange(0), help="Compare, and exit with status 1 if an error is larger."
+    "--config",
+    metavar="FILE",
+    help="A YAML file with devices, options, pins and faults, for all models or for some by name.",
+)
+@click.option(
+    "--compare", is_flag=True, help="Also run each request in float32 on the host, and report the error."
+)
+@click.option(
+    "--tolerance",
+    type=click.FloatRange(0),
+    help="Turn on --compare, and exit with status 1 if a request's error exceeds this.",
 )
 @click.option(
     "--record",
     metavar="FOLDER",
     type=click.Path(file_okay=False, writable=True, path_type=Path),
-    help="Keep a sample of each model's inputs, with a config.",
+    help="Save some of each model's real inputs in this folder, with a config that runs them.",
 )
 @click.option("--json", "json_file", metavar="FILE", type=_FILE, help="Write the summary as JSON.")
-@click.option("--report", metavar="FILE.html", type=_FILE, help="Write the summary as a page.")
+@click.option("--report", metavar="FILE.html", type=_FILE, help="Write the summary as an HTML page.")
 @click.argument("command", nargs=-1, required=True, type=click.UNPROCESSED)
 def exec(
     devices: Sequence[str],
@@ -121,7 +131,7 @@ def exec(
 
 
 def _require_runnable(program: str) -> None:
-    """End as a shell does."""
+    """Exit with a shell's status if the program is missing or cannot be run."""
     if not shutil.which(program):
         exists = os.path.exists(program)
         advice = f" Did you mean 'python {program}'?" if exists and program.endswith(".py") else ""
@@ -130,6 +140,7 @@ def _require_runnable(program: str) -> None:
 
 
 def _beyond(tolerance: float, models: Sequence[ModelSummary]) -> list[str]:
+    """A sentence for each reason why the application is not known to be within the tolerance."""
     if not any(model.compared for model in models):
         return ["no request was compared, so nothing is known to be within the tolerance."]
     failures = []

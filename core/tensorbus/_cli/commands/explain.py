@@ -1,3 +1,5 @@
+"""The `tensorbus explain` command."""
+
 from __future__ import annotations
 
 import contextlib
@@ -22,10 +24,11 @@ if TYPE_CHECKING:
 def explain(as_json: bool, in_full: bool, **flags: Any) -> None:
     """Say whether a model fits its devices, what would make it fit, and where its nodes run.
 
-    A known stage is one launch: its shapes follow from its inputs' shapes. An unknown stage is a node that
-    sizes its own outputs. A control stage is an If, a Loop or a Scan.
+    A model runs as a series of stages. A known stage is a group of nodes on one device, whose shapes follow
+    from the shapes of its inputs. An unknown stage is one node whose output shape depends on the data. A
+    control stage is an If, a Loop or a Scan.
 
-    A model with dynamic shapes is run once, on its inputs or on random ones, to weigh its nodes.
+    A model with dynamic shapes is run once, on its inputs or on random ones, to count each node's arithmetic.
     """
     from tensorbus._cli.terminal import show, text
     from tensorbus._config import WithoutNotes
@@ -90,7 +93,7 @@ def _explain(
 
 
 def _explain_with_host(settings: Settings, reporter: Reporter, in_full: bool) -> None:
-    """A model that its devices cannot run alone is the one whose remedies are most wanted."""
+    """Explain again with `cpu` added, to show the remedies for a model that could not be placed."""
     from tensorbus._config import DeviceList
     from tensorbus._registry import HOST
 

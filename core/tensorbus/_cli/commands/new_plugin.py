@@ -1,3 +1,5 @@
+"""The `tensorbus new-plugin` command."""
+
 from __future__ import annotations
 
 import importlib.resources
@@ -28,10 +30,10 @@ _FILES = {
 @click.argument("name")
 @click.option(
     "--in", "parent", type=click.Path(file_okay=False, path_type=Path), default=".", metavar="FOLDER",
-    help="Where to put the package's folder. [default: here]",
+    help="The folder to create the package in. [default: the current one]",
 )  # fmt: skip
 def new_plugin(name: str, parent: Path) -> None:
-    """Write the package tensorbus-NAME, with a working device NAME and its tests."""
+    """Create the plugin package tensorbus-NAME, with a working device and its tests."""
     if not _NAME.fullmatch(name) or len(name) > _LONGEST_NAME:
         raise InvalidParameterError(
             f"{name!r} cannot name a device. Start with a letter, and use up to {_LONGEST_NAME} ASCII "

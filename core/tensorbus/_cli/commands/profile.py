@@ -1,3 +1,5 @@
+"""The `tensorbus profile` command."""
+
 from __future__ import annotations
 
 from collections.abc import Iterator
@@ -22,9 +24,13 @@ _MOST_ROWS = 15
 @click.command()
 @model_options
 @click.option(
-    "--runs", default=10, show_default=True, type=click.IntRange(1), help="Each time is their median."
+    "--runs",
+    default=10,
+    show_default=True,
+    type=click.IntRange(1),
+    help="How many runs to time. The times shown are medians.",
 )
-@click.option("--trace", metavar="FILE.json", help="Write a trace that Perfetto opens.")
+@click.option("--trace", metavar="FILE.json", help="The same as --profile.")
 @click.option("--all", "in_full", is_flag=True, help="Show every row.")
 @csv_option
 @report_option
@@ -34,7 +40,7 @@ def profile(
 ) -> None:
     """Show where the time goes, by device, operator and node.
 
-    On a simulator, the measured time is the cost of simulating; the chip's time is the estimated one.
+    On a simulator, the measured time is what the simulation took, and the estimated time is the chip's.
     """
     from tensorbus._cli.terminal import show
     from tensorbus._observers import Meter

@@ -1,3 +1,5 @@
+"""The `tensorbus quantize` command."""
+
 from __future__ import annotations
 
 import dataclasses
@@ -28,27 +30,30 @@ _MOST_LAYERS = 15
 @click.argument("target", metavar="MODEL_OR_CONFIG")
 @click.option(
     "-o", "--output", required=True, type=click.Path(path_type=Path), metavar="FILE.onnx",
-    help="The model to write.",
+    help="The file to write the quantised model to.",
 )  # fmt: skip
 @click.option(
     "--calibration", metavar="DATA",
-    help="Samples, in any form that a data set takes. [default: the config's dataset]",
+    help="Sample inputs to take ranges from, as any data set. [default: the config's dataset]",
 )  # fmt: skip
 @click.option(
-    "--tolerance", type=click.FloatRange(0), help="The largest error of any output on any judged sample."
+    "--tolerance",
+    type=click.FloatRange(0),
+    help="The largest relative error to allow, in any output on any held-out sample.",
 )
 @click.option(
     "--weights", default="int8", show_default=True, metavar="FORMAT",
-    help="int8, or int4 or such as int4_block128 to quantise the weights alone.",
+    help="int8 quantises weights and activations. int4 quantises only the weights, in blocks of 32; "
+    "int4_block16 to int4_block256 choose another size.",
 )  # fmt: skip
 @device_options
 @click.option(
     "-i", "--input", "inputs", multiple=True, metavar="NAME=FILE",
-    help="An input that is the same for all samples.",
+    help="Give an input that is the same for all samples.",
 )  # fmt: skip
 @click.option(
     "--shape", "shapes", multiple=True, metavar="NAME=SHAPE",
-    help="Pin a dynamic input while judging. It stays dynamic in the file.",
+    help="Fix the shape of a dynamic input while judging. It stays dynamic in the file.",
 )  # fmt: skip
 @click.option(
     "--state", multiple=True, metavar="INPUT=OUTPUT", help="Feed an output back to an input between samples."
@@ -93,6 +98,7 @@ def quantize(
 def _summary(result: Quantization) -> Iterator[RenderableType]:
     from tensorbus._cli.terminal import table, text
     from tensorbus._config import AT_LEAST
+    from tensorbus._registry import HOST
     from tensorbus._tools.figures import format_figure
 
     title = f"Wrote {result.path}" if result.path else "The closest model that was tried"
@@ -113,7 +119,8 @@ def _summary(result: Quantization) -> Iterator[RenderableType]:
         ("time", *times, f"{faster}; {'estimated' if result.estimated else 'measured'}"),
     ]
     for name, value in result.figures.items():
-        if name != "offloaded" and (name in AT_LEAST or name.startswith(("error", "false_", "metric"))):
+        is_shown = name in AT_LEAST or name.startswith(("error", "false_", "metric"))
+        if is_shown and (name != "offloaded" or result.devices != HOST):
             before = result.float_figures.get(name)
             worst = f"{result.worst_error:.3g} on the worst sample" if name == "error" else ""
             rows.append(

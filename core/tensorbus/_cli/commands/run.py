@@ -1,3 +1,5 @@
+"""The `tensorbus run` command."""
+
 from __future__ import annotations
 
 from pathlib import Path
@@ -16,9 +18,13 @@ if TYPE_CHECKING:
 
 @click.command()
 @model_options
-@click.option("-o", "--output", metavar="FILE.npz", help="Save the outputs.")
-@click.option("--results", metavar="FOLDER", help="Keep each sample's result, and resume from there.")
-@click.option("--junit", metavar="FILE.xml", help="Write the config's expectations as JUnit XML.")
+@click.option("-o", "--output", metavar="FILE.npz", help="Save the outputs of a single run.")
+@click.option(
+    "--results",
+    metavar="FOLDER",
+    help="Save each sample's result in this folder, so that an interrupted run can resume.",
+)
+@click.option("--junit", metavar="FILE.xml", help="Write the outcome of each expectation as JUnit XML.")
 @judging_options
 @csv_option
 @report_option
@@ -28,6 +34,8 @@ def run(csv_file: Path | None, as_json: bool, **flags: Any) -> None:
 
     MODEL_OR_CONFIG is a model file, hf://owner/repo/path, or a YAML config. Flags override the config.
     With no inputs, seeded random ones are used.
+
+    The exit status is 1 if an expectation is not met, or if a task is named and the verdict is fail.
     """
     from tensorbus._cli.outputs import output_json, outputs_table
     from tensorbus._cli.terminal import show

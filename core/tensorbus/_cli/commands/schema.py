@@ -1,3 +1,5 @@
+"""The `tensorbus schema` command."""
+
 from __future__ import annotations
 
 import json
@@ -7,7 +9,10 @@ import click
 
 @click.command()
 def schema() -> None:
-    """Print the JSON Schema of configs, with the installed devices' options, for editors."""
+    """Print the JSON Schema of config files, for an editor to check them with.
+
+    It includes the options of the installed devices.
+    """
     from tensorbus._config import Config
     from tensorbus._runtime import Runtime
     from tensorbus._schema import json_schema

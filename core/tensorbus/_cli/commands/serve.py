@@ -1,3 +1,5 @@
+"""The `tensorbus serve` command."""
+
 from __future__ import annotations
 
 import functools
@@ -13,15 +15,21 @@ from tensorbus.errors import TensorbusError
 @click.argument("targets", metavar="MODEL_OR_CONFIG...", nargs=-1, required=True)
 @click.option("--host", default="127.0.0.1", show_default=True, help="The address to listen on.")
 @click.option(
-    "--port", default=8000, show_default=True, type=click.IntRange(0, 65535), help="0 picks a free one."
+    "--port",
+    default=8000,
+    show_default=True,
+    type=click.IntRange(0, 65535),
+    help="The port to listen on. 0 picks a free one.",
 )
-@click.option("--token", envvar="TENSORBUS_TOKEN", show_envvar=True, help="Require this bearer token.")
+@click.option(
+    "--token", envvar="TENSORBUS_TOKEN", show_envvar=True, help="Require this bearer token in requests."
+)
 @click.option(
     "--max-body-mib",
     default=64.0,
     show_default=True,
     type=click.FloatRange(0, 1 << 20, min_open=True),
-    help="The largest request.",
+    help="The largest request body to accept, in MiB.",
 )
 @click.option(
     "--shutdown-seconds",
@@ -30,9 +38,13 @@ from tensorbus.errors import TensorbusError
     type=click.IntRange(1, 86_400),
     help="How long requests may take to finish after SIGTERM or Ctrl-C.",
 )
-@click.option("--max-queue", metavar="N", help="Requests under way for one model. [default: 128]")
+@click.option(
+    "--max-queue",
+    metavar="N",
+    help="How many requests one model accepts before it answers 429. [default: 128]",
+)
 @click.option("--max-batch", metavar="N", help="Join requests into batches of up to N samples.")
-@click.option("--workers", metavar="N", help="Requests that one model runs at once. [default: 1]")
+@click.option("--workers", metavar="N", help="How many requests one model runs at once. [default: 1]")
 @device_options
 def serve(
     targets: tuple[str, ...],
@@ -48,7 +60,7 @@ def serve(
 ) -> None:
     """Serve models over HTTP, in the Open Inference Protocol.
 
-    Flags hold for every model, and override the configs.
+    Flags apply to every model, and override the configs.
     """
     from tensorbus._config import Settings, flag_settings
 

@@ -22,7 +22,9 @@ Runner = Callable[[dict[str, Array], int], Mapping[str, Any]]
 
 
 class SampleBatcher:
-    """`fixed` inputs are the same for every sample, and are repeated where they share the batch's axis.
+    """Runs samples through a model in batches, and gives each sample its own outputs.
+
+    `fixed` inputs are the same for every sample, and are repeated where they share the batch's axis.
 
     Attributes:
         size: how many samples it runs at once.

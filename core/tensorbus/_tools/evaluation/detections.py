@@ -52,6 +52,7 @@ def layout_of(output: Array, settings: ScoreSettings) -> str:
 
 
 def candidates(output: Array, layout: str) -> Candidates:
+    """Decode a detector's raw output, which has one of the YOLO layouts."""
     rows = np.nan_to_num(output.astype(np.float32))
     if layout == "yolov10":
         classes = rows[:, 5].clip(0, 1 << 12).astype(int)

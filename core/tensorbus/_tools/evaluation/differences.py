@@ -16,7 +16,7 @@ _NEAR_ZERO_PROBABILITY = 1e-2
 
 
 class Difference(NamedTuple):
-    """Sums over the values that are finite in the baseline.
+    """The sums from which an output's error follows, over the values that are finite in the baseline.
 
     Attributes:
         squared_floor: the least size to go by.
@@ -32,7 +32,7 @@ class Difference(NamedTuple):
 
     @classmethod
     def between(cls, got: Array, wanted: Array, is_probability: bool = False) -> Difference:
-        """A wrong shape, a NaN or a wrong string is infinitely wrong."""
+        """Compare with the baseline's output. A wrong shape, a NaN or a wrong string gives infinity."""
         if wanted.dtype.kind not in "fiub":
             return cls(0 if np.array_equal(got, wanted) else math.inf, compared=wanted.size)
         finite = np.isfinite(wanted)
@@ -63,7 +63,10 @@ class Difference(NamedTuple):
 
 
 def _lost(got: Array, wanted: Array, finite: Array) -> int:
-    """A device may clamp an infinity, such as that of a masked score, but has to keep its sign."""
+    """Count the values that stopped being finite, and the infinities whose sign changed.
+
+    A device may clamp an infinity, such as that of a masked score.
+    """
     infinite = np.isinf(wanted)
     turned = np.sign(got[infinite].astype(np.float64)) != np.sign(wanted[infinite].astype(np.float64))
     return int(turned.sum() + (finite & ~np.isfinite(got)).sum())

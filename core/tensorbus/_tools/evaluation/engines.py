@@ -1,4 +1,4 @@
-"""What runs the shards: this process, or Ray."""
+"""Cuts a data set into shards, and defines the engines that run them: this process, or Ray."""
 
 from __future__ import annotations
 
@@ -36,6 +36,8 @@ def shards(job: Job, items: Iterable[Item], done: int, stateful: bool) -> Iterat
 
 
 class LocalEngine:
+    """Runs the shards one after another, in this process."""
+
     def run(self, job: Job, items: Iterable[Item], done: int) -> Iterator[Result | Cost]:
         with contextlib.closing(Evaluator(job)) as evaluator:
             for shard in shards(job, items, done, evaluator.is_stateful):

@@ -47,7 +47,9 @@ class Job:
     only_compares: bool = False
 
 
-class _Silent:
+class _NotesAsWarnings:
+    """A `Reporter` for a worker, which has no terminal."""
+
     def note(self, message: str) -> None:
         warnings.warn(message, TensorbusWarning, stacklevel=2)
 
@@ -105,7 +107,7 @@ class Evaluator:
                 HOST: {"threads": self._host_threads, **config.options.get(HOST, {})},
             }
             settings = dataclasses.replace(settings, config=dataclasses.replace(config, options=options))
-        workload = Workload(runtime, settings, _Silent())
+        workload = Workload(runtime, settings, _NotesAsWarnings())
         self._model = workload.model
         self._models = [self._model]
         self._may_repeat = not (self.is_stateful or config.faults or config.dump)
@@ -207,7 +209,7 @@ class Evaluator:
 
     @contextlib.contextmanager
     def _noting_warnings(self) -> Iterator[None]:
-        """They travel with the cost, since a worker's terminal may be on another machine."""
+        """Collect warnings for the shard's `Cost`, since a worker's terminal may be on another machine."""
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always", TensorbusWarning)
             yield

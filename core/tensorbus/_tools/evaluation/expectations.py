@@ -1,4 +1,4 @@
-"""Hold a sweep's rows to the config's expectations."""
+"""Checks a sweep's rows against the config's `expect`, and writes the outcome as JUnit XML."""
 
 from __future__ import annotations
 
@@ -24,6 +24,8 @@ _NOT_XML = re.compile("[^\t\n\r\x20-\ud7ff\ue000-\ufffd\U00010000-\U0010ffff]")
 
 @dataclass(frozen=True)
 class Verdict:
+    """The outcome of one expectation on one row. `found` is the figure, or why there is none."""
+
     row: str
     check: str
     passed: bool
@@ -31,7 +33,7 @@ class Verdict:
 
 
 def verdicts(rows: Sequence[Row], expectations: Sequence[Expectation]) -> list[Verdict]:
-    """A figure that a row lacks fails its check, and so does a row that could not be run."""
+    """Check each expectation on the rows that it concerns. A missing figure or a failed row fails it."""
     for each in expectations:
         if not any(each.concerns(row.name) for row in rows):
             names = "; ".join(row.name for row in rows)
@@ -71,7 +73,9 @@ def _why_missing(figure: str, row: Row) -> str:
             if row.task == task
             else f"no figure, since it needs `task: {task}`"
         )
-    return "no such figure was measured"
+    if figure in ("accuracy", "false_accepts", "false_rejects"):
+        return "no figure, since no sample has a label that it could be counted from"
+    return "no figure, since none of that name was measured"
 
 
 def write_junit(path: Path, suite_name: str, results: Sequence[Verdict]) -> None:

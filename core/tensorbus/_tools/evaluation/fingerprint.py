@@ -50,7 +50,7 @@ _LOCATION = re.compile(rb"\n\x08location\x12([\x01-\x7f])")  # a tensor's entry 
 
 
 def fingerprint(config: Config, data: DataSet | None) -> str:
-    """Changes with the settings, and with the size or date of any file that the results come from."""
+    """A digest of the settings, and of the size and date of each file that the results come from."""
     kept = {key: value for key, value in _fields(config).items() if key not in _NOT_IN_KEY}
     if config.dataset is not None:  # so that a run that stopped at a bad sample can go on past it
         kept["dataset"] = dataclasses.replace(config.dataset, on_error="stop")
@@ -125,7 +125,7 @@ def _external_data(model: Path) -> list[str]:
 
 
 def _calibration(given: object) -> object:
-    """A device's options are not parsed yet, but this one may name a folder, a glob or a function."""
+    """The data set that a device's `calibration` option names, with its files. It is not parsed yet."""
     try:
         settings = parse_value(DataSettings, given, ())
         return [settings, [path for _, path in list_files(settings)]]

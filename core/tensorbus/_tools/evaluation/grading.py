@@ -39,7 +39,7 @@ class Grade:
 def grades(
     rows: Sequence[Row], config: Config, checks: Sequence[Verdict] = (), tolerance: float | None = None
 ) -> list[Grade]:
-    """Where the user bounds a row's quality, the built-in bounds can only warn."""
+    """Give each row its verdict. Where the user bounds a row's quality, the built-in rules only warn."""
     unchecked = unchecked_models(rows)
     graded = []
     for row in rows:
@@ -55,7 +55,7 @@ def grades(
         bounded |= {"error"} if tolerance is not None else set()
         # A small error does not vouch for a named task's results, as a detector's boxes outweigh its scores.
         is_bounded = any(figure in _QUALITY and not (config.task and figure == "error") for figure in bounded)
-        for status, reason in (*_changed_results(row), *_large_errors(row, config)):
+        for status, reason in (*_changed_results(row, config), *_large_errors(row, config)):
             found.append(("warning" if is_bounded else status, reason))
         if row.model in unchecked:
             found.append(("warning", SELF_COMPARED))
@@ -81,11 +81,11 @@ def _over_tolerance(row: Row, tolerance: float) -> Iterator[Finding]:
             yield "fail", f"{name!r} has no finite value in the baseline to hold to the tolerance"
 
 
-def _changed_results(row: Row) -> Iterator[Finding]:
+def _changed_results(row: Row, config: Config) -> Iterator[Finding]:
     if "agreement" not in row.figures:
         return
     highest, agreement = row.intervals["agreement"][1], format_figure("agreement", row.figures["agreement"])
-    reason = f"only {agreement} of the results agree with {row.baseline}{_measure(row)}"
+    reason = f"only {agreement} of the results agree with {row.baseline}{_measure(row, _needed(row, config))}"
     if row.empty and row.changed:
         reason += f", and {row.changed:,} of the {row.samples - row.empty:,} with a finding changed"
     if row.changed > _MOST_CHANGED * (row.samples - row.empty) or highest < _FAILING_AGREEMENT:
@@ -95,7 +95,7 @@ def _changed_results(row: Row) -> Iterator[Finding]:
 
 
 def _large_errors(row: Row, config: Config) -> Iterator[Finding]:
-    """A task that is certain has the last word on the output that it judges."""
+    """The findings on each output's error. Where a known task judges the output, they only warn."""
     is_certain = bool(config.task) or row.task == ACCEPTANCE or "accuracy" in row.figures
     for name, output in row.outputs.items():
         overall = f"{name!r} is off by {output.error:.3g} against {row.baseline}"
@@ -132,6 +132,7 @@ def _doubts(row: Row, config: Config) -> Iterator[str]:
 
 
 def _praise(row: Row) -> str:
+    """The reason that is shown for a row that passes."""
     if row.baseline is None:
         accuracy = row.figures.get("accuracy")
         return "it is the baseline" + ("" if accuracy is None else f", with an accuracy of {accuracy:.2%}")
@@ -140,7 +141,14 @@ def _praise(row: Row) -> str:
     return f"no output is off by more than {row.worst_error:.2g} against {row.baseline}"
 
 
-def _measure(row: Row) -> str:
-    return "".join(
-        f" ({name} {format_figure(name, row.figures[name])})" for name in MEASURES if name in row.figures
-    )
+def _measure(row: Row, remark: str = "") -> str:
+    names = (name for name in MEASURES if name in row.figures)
+    return "".join(f" ({name} {format_figure(name, row.figures[name])}{remark})" for name in names)
+
+
+def _needed(row: Row, config: Config) -> str:
+    """A remark that names the measure from which a sample agrees."""
+    if (kind := KINDS.get(row.task)) is None:
+        return ""
+    least = format_figure(kind.figure, kind.least(config.score))
+    return f"; a sample must reach {least}, which `score.match` sets"

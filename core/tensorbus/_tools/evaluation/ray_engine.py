@@ -26,6 +26,7 @@ _loaded: dict[str, Evaluator] = {}
 
 @contextlib.contextmanager
 def ray_engine(settings: RaySettings) -> Iterator[RayEngine]:
+    """Connect to Ray or start it, and on leaving shut down what was started here."""
     os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
     if settings.address is None:
         os.environ.setdefault("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")  # which keeps it on loopback
@@ -48,13 +49,15 @@ def ray_engine(settings: RaySettings) -> Iterator[RayEngine]:
 
 
 class RayEngine:
+    """Runs shards as Ray tasks, and gives their results in order."""
+
     def __init__(self, ray: Any, workers: int | None) -> None:
         self._ray = ray
         self._workers = workers or max(int(ray.cluster_resources().get("CPU", 1)), 1)
         self._task = ray.remote(max_retries=_RETRIES, scheduling_strategy="SPREAD")(_work)
 
     def run(self, job: Job, items: Iterable[Item], done: int) -> Iterator[Result | Cost]:
-        """Ray redoes the shard of a worker that dies. Only a few are under way at once, to bound memory."""
+        """Run a few shards at a time, to bound memory. Ray redoes the shard of a worker that dies."""
         place = (self._ray.put(job), os.getcwd())
         probes = deque(self._task.remote(*place, None) for _ in range(self._workers))
         pending: deque[Any] = deque()

@@ -1,4 +1,4 @@
-"""From a sample's outputs to the task's result, and from that to like the baseline's and right or wrong."""
+"""Scores a sample's outputs against the baseline's and against its label."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ _CLASSES = ("classes", tasks.PERHAPS_CLASSES)
 
 
 class Scorer:
-    """`makers` has the operator that makes each of the model's outputs, by the output's name."""
+    """Turns an item's outputs into its `Result`. `makers` names the operator that makes each output."""
 
     def __init__(self, config: Config, classes: Sequence[str], makers: Mapping[str, str]) -> None:
         self._config = config
@@ -110,7 +110,7 @@ class Scorer:
             likeness = kind.measure(ours, theirs, settings) if is_comparable else tasks.Likeness(0, 1)
             matched, total = matched + likeness.matched, total + likeness.total
         result.measures = {kind.figure: [matched, total]}
-        result.agrees = matched >= total * (kind.enough if settings.match is None else settings.match)
+        result.agrees = matched >= total * kind.least(settings)
         if result.task == "tokens":
             result.prediction = [int(index) for ours in got for index in tasks.choices(ours)]
         elif result.task == "ctc":
@@ -118,7 +118,7 @@ class Scorer:
             result.prediction = self._spelt(path) if self._alphabet else path
 
     def _spelt(self, path: Sequence[int]) -> str:
-        """The alphabet leaves the blank out. As in PaddleOCR, the index after its last line is a space."""
+        """Turn CTC indices into text. The alphabet has no blank, and as in PaddleOCR a space follows it."""
         blank, letters = self._settings.blank, [*self._alphabet, " "]
         indices = (index - (0 <= blank < index) for index in path)
         return "".join(letters[i] if 0 <= i < len(letters) else "\N{REPLACEMENT CHARACTER}" for i in indices)
@@ -157,14 +157,14 @@ class Scorer:
             yield f"{name} (scores)", Difference.between(got.raw_scores, wanted.raw_scores, True)
 
     def _check_reachable(self, label: Any, outputs: Outputs) -> None:
-        """Labels that count from 1 would otherwise only show as a poor accuracy."""
+        """Refuse a label beyond the last score. Labels that count from 1 would only show as poor accuracy."""
         number = self._classes.get(str(label), label)
         if isinstance(number, int) and 1 < (count := self._judged(outputs)[1].size) <= number:
             advice = "Classes count from 0, unless `classes` lists the labels."
             raise InputError(f"its label is {label!r}, but there are only {count} scores. {advice}")
 
     def _decide(self, values: Sequence[Array], task: str) -> tuple[Any, float | None]:
-        """A detector goes by its highest frame, and a classifier by the mean of its frames."""
+        """An item's prediction and score: a detector's highest frame, or the mean of a classifier's."""
         threshold, index = self._settings.threshold, self._settings.index
         if any(not value.size for value in values) or values[0].dtype.kind == "O":
             return None, None

@@ -24,7 +24,7 @@ _RESULTS, _OUTPUTS, _COSTS = "results.jsonl", "outputs.npys", "costs.jsonl"
 
 
 class ResultStore:
-    """One row's folder. An item's outputs are flushed before its line, so a whole line is a whole result."""
+    """One row's results on disk. An item's outputs are flushed before its line, so a line is never ahead."""
 
     def __init__(self, folder: Path, row_name: str) -> None:
         self._folder = folder

@@ -58,7 +58,7 @@ class OutputError:
 
 @dataclass
 class Row:
-    """One line of the table.
+    """The figures of one row of a sweep: one model on one list of devices, with one set of options.
 
     Attributes:
         figures: by the names that `expect` uses. One that does not apply is left out.
@@ -103,6 +103,7 @@ class Row:
 
 
 def wilson_interval(successes: float, trials: float) -> tuple[float, float]:
+    """The 95% confidence interval of a share, by Wilson's score method."""
     centre, total = successes + _Z**2 / 2, trials + _Z**2
     half = _Z * math.sqrt(successes * (trials - successes) / trials + _Z**2 / 4)
     return max((centre - half) / total, 0), min((centre + half) / total, 1)
@@ -115,6 +116,8 @@ def _is_empty(record: Result) -> bool:
 
 
 class RowTally:
+    """Adds up results and costs as they come, and makes a `Row` of them."""
+
     def __init__(self) -> None:
         self.items = 0
         self._sums: dict[str, float] = defaultdict(float)

@@ -34,6 +34,8 @@ _UNUSED_LABELS = (
 
 
 class Progress(Protocol):
+    """Receives a sweep's notes and counts, to show them to the user."""
+
     def note(self, message: str) -> None:
         """Something that the user should know."""
 
@@ -44,7 +46,7 @@ class Progress(Protocol):
 
 
 def sweep(settings: Settings, progress: Progress, only_compares: bool = False) -> list[Row]:
-    """In a matrix, a row that its devices cannot run says why, and the others go on."""
+    """Run each row over the data set. In a matrix, a row that cannot be run says why, and the rest go on."""
     config = settings.config
     with settings.located(), contextlib.ExitStack() as stack:
         data = open_data(config)
@@ -66,7 +68,7 @@ def sweep(settings: Settings, progress: Progress, only_compares: bool = False) -
 def compare_samples(
     settings: Settings, data: DataSet | None, progress: Progress, indices: Collection[int] | None = None
 ) -> Row:
-    """One placement's row, over the samples with these indices or else over all."""
+    """Compare one placement with the baseline, over the samples with these indices or else over all."""
     with settings.located():
         return _run_row("trial", _job(settings, data, True), data, LocalEngine(), progress, indices)
 
@@ -156,7 +158,10 @@ def _run_row(
 
 
 def _upgraded(records: Iterable[Result | Cost], job: Job, items: Iterable[Item]) -> Iterator[Result | Cost]:
-    """Version 1 has no task, no chips, and one error for all outputs. One sample is run again to tell."""
+    """Fill in what stored results of version 1 lack: the task, the chips and the outputs' names.
+
+    One sample is run again to find them.
+    """
     fresh: Result | None = None
     chips = ""
     for record in records:

@@ -17,7 +17,7 @@ _LAST = ("agreement", *MEASURES, "error", "memory", "estimated_time", "measured_
 
 
 def sweep_table(rows: Sequence[Row], graded: Sequence[Grade]) -> TextTable:
-    """Only the figures that some row has get a column. A row that is its own baseline has no agreement."""
+    """A line for each row, with a column for each figure that some row has."""
     shown = [
         {
             name: format_figure(name, value) + _interval(row, name)
@@ -77,7 +77,7 @@ def outputs_table(row: Row) -> TextTable:
 
 
 def samples_table(row: Row, limit: int) -> TextTable:
-    """First the samples whose result changed, then those with the largest errors."""
+    """A row's worst samples: first those whose result changed, then those with the largest errors."""
     samples = list({each.index: each for each in (*row.changed_samples, *row.worst_samples)}.values())[:limit]
     columns = {
         "sample": [each.name for each in samples],

@@ -24,7 +24,7 @@ _FEWEST_EMBEDDED = 64
 
 
 class Likeness(NamedTuple):
-    """So many of so many units are alike. A `total` of 0 means that neither side found anything."""
+    """How many units match, of how many. A `total` of 0 means that neither side found anything."""
 
     matched: float
     total: float
@@ -43,6 +43,10 @@ class OutputKind:
     figure: str
     enough: float
     measure: Callable[[Array, Array, ScoreSettings], Likeness]
+
+    def least(self, settings: ScoreSettings) -> float:
+        """The measure that a sample must reach to agree: the config's, or else `enough`."""
+        return self.enough if settings.match is None else settings.match
 
 
 def inferred_task(name: str, output: Array, maker: str, expects_classes: bool) -> str:
@@ -97,7 +101,7 @@ def _same_characters(got: Array, wanted: Array, settings: ScoreSettings) -> Like
 
 
 def _cosine(got: Array, wanted: Array, settings: ScoreSettings) -> Likeness:
-    """That of the worst vector along the last axis, so that good tokens do not hide a ruined one."""
+    """The cosine of the worst vector along the last axis, so good tokens do not hide a ruined one."""
     ours, theirs = (np.atleast_2d(np.squeeze(each)).astype(np.float64) for each in (got, wanted))
     with np.errstate(all="ignore"):
         cosines = (ours * theirs).sum(-1) / np.linalg.norm(ours, axis=-1) / np.linalg.norm(theirs, axis=-1)

@@ -1,4 +1,4 @@
-"""The rows of a sweep."""
+"""Expands a config's `matrix` into the rows of a sweep."""
 
 from __future__ import annotations
 
@@ -53,7 +53,7 @@ def variants(settings: Settings) -> list[tuple[str, Settings]]:
 
 
 def _origins(settings: Settings) -> dict[Any, str]:
-    """An error in a row's devices or options is on the matrix's line, if that is where it came from."""
+    """The origins of a row's settings, so that an error in a swept value names the matrix's line."""
     origins = dict(settings.origins)
     for path, origin in settings.origins.items():
         if path[:1] == ("matrix",) and (len(path) == 2 or path[1:2] == ("options",)):

@@ -23,6 +23,7 @@ _NOTABLE_ERROR = 0.01
 
 
 def graph_blocks(explanation: Explanation, comparison: Comparison, colours: Mapping[str, str]) -> str:
+    """The markup of the graph's picture: a card for each block, in the colours of its devices."""
     records = {record.node: record for record in explanation.placement}
     nodes = [node for name, node in explanation.nodes.items() if name in records]
     ordered = [records[node.name or ""] for node in nodes]

@@ -44,7 +44,7 @@ def plotly_figure(traces: list[Figure], height: int, **layout: Any) -> Figure:
 
 
 def quality_chart(rows: Sequence[Row], graded: Sequence[Grade]) -> Figure:
-    """Each row that ran, by its number. Estimates get a panel of their own, apart from measured times."""
+    """A scatter plot of each row's quality against its time. Estimated times get their own panel."""
     ran = [
         (number, *pair)
         for number, pair in enumerate(zip(rows, graded, strict=True), 1)
@@ -126,7 +126,7 @@ def _height(value: float, quality: str) -> float:
 def _spot_labels(
     numbers: Sequence[int], spots: Sequence[tuple[float, float]], near: tuple[float, float]
 ) -> list[str]:
-    """Points that lie on each other share the label of the first."""
+    """The label of each point. Points that overlap share the label of the first."""
     labels: list[list[int]] = [[] for _ in spots]
     for index, (x, y) in enumerate(spots):
         close = (
@@ -139,6 +139,7 @@ def _spot_labels(
 
 
 def error_chart(comparison: Comparison) -> Figure:
+    """Each layer's error alone and so far, in running order."""
     layers = comparison.layers
     notes = [
         hover_text(each.name, each.op, *(f"{name}: {n:,}" for name, n in each.counters.items()))
@@ -182,7 +183,7 @@ def error_chart(comparison: Comparison) -> Figure:
 def time_chart(timings: Sequence[Timing], colours: Colours) -> Figure:
     """The operators that take longest. `timings` are what each would take for real, the slowest first."""
     shown = timings[:_MOST_LANES]
-    seconds = [each.measured if each.estimated is None else each.estimated for each in shown]
+    seconds = [each.seconds for each in shown]
     bars = {
         "type": "bar",
         "orientation": "h",
@@ -202,7 +203,7 @@ def time_chart(timings: Sequence[Timing], colours: Colours) -> Figure:
 
 
 def memory_chart(model: Model) -> Figure:
-    """Each subgraph's own map where its device gives one, and else the device's weights and workspace."""
+    """A chart of each subgraph's memory map, or else of the device's weights and workspace."""
     lanes: dict[str, Sequence[MemoryRegion]] = {}
     maps, stages = model.memory_maps, list(all_stages(model.stages))
     for device, use in model.memory.items():

@@ -11,6 +11,7 @@ _LONG_CELL = 50
 
 
 def tags(tag: str, texts: Iterable[str]) -> str:
+    """Each text, escaped, in an element of its own."""
     return "".join(f"<{tag}>{escape(text)}</{tag}>" for text in texts)
 
 
@@ -32,7 +33,7 @@ def chart_place(name: str) -> str:
 
 
 def table(content: TextTable) -> str:
-    """Columns with nothing in them are left out."""
+    """An HTML table with its legend. Empty columns are left out."""
     if not content.cells:
         return ""
     kept = [index for index in range(len(content.headers)) if any(line[index] for line in content.cells)]

@@ -47,7 +47,7 @@ def write_report(
     reporter: Reporter,
     progress: Progress,
 ) -> None:
-    """Without `rows`, the sweep that the settings describe is compared first."""
+    """Write the HTML report. Without `rows`, the sweep that the settings describe is compared first."""
     try:
         plotly = importlib.import_module("plotly.offline").get_plotlyjs()
     except ImportError as error:

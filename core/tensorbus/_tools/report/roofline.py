@@ -28,7 +28,7 @@ class _RooflinePoint(NamedTuple):
 
 
 def roofline_chart(steps: Iterable[StepRecord]) -> Figure | None:
-    """None unless some device's estimates say what its chip can do at most."""
+    """The roofline chart, or None unless some device's estimates give its chip's peak rates."""
     points, roofs = [], {}
     for step in steps:
         found = step.estimate

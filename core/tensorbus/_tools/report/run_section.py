@@ -78,8 +78,7 @@ def run_section(
 def _errors(row: Row, comparison: Comparison) -> Iterator[str]:
     if comparison.layers:
         where = f"On {row.worst_samples[0].name}, against the same model on the host. "
-        layers = comparison.worst[:_MOST_ROWS]
-        layers += [layer for layer in comparison.worst[_MOST_ROWS:] if layer.counters][:_MOST_ROWS]
+        layers = comparison.notable(_MOST_ROWS)
         yield heading("The worst layers", where + _LAYERS) + table(layers_table(layers))
     if row.baseline and row.samples > 1:
         yield heading(f"The worst samples, of {row.samples:,}") + table(samples_table(row, _MOST_ROWS))
@@ -109,13 +108,13 @@ def _refusals_table(explanation: Explanation) -> TextTable:
 
 
 def _for_real(timings: Sequence[Timing]) -> list[Timing]:
-    """Less a simulator's steps that have no estimate: they are its own bookkeeping."""
+    """Drop a simulator's steps that have no estimate, since they are only its own bookkeeping."""
     simulated = {each.device for each in timings if each.estimated is not None}
     return [each for each in timings if each.estimated is not None or each.device not in simulated]
 
 
 def _steps_table(steps: Sequence[Timing]) -> TextTable:
-    seconds = [each.measured if each.estimated is None else each.estimated for each in steps]
+    seconds = [each.seconds for each in steps]
     cells = []
     for step, length in list(zip(steps, seconds, strict=True))[:_MOST_ROWS]:
         shown = format_figure("time", length)
