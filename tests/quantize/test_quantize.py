@@ -13,7 +13,8 @@ from click.testing import CliRunner
 import tensorbus
 from tensorbus._cli import main
 from tensorbus._tools.peers import openvino_model
-from tensorbus._tools.quantization import judging, pipeline
+from tensorbus._tools.quantization import judging, pipeline, writer
+from tensorbus_gna_sim._device import GnaDevice
 from tests.helpers import normal, onnxruntime_outputs, relative_error, text_model
 from tests.project.commands import DIGITS, TENSORBUS, run
 from tests.quantize import models
@@ -262,3 +263,65 @@ def test_models_and_settings_that_make_no_sense_are_refused():
         quantize(text_model("net (float[n, 64] x) => (float[n, 64] y) { y = Relu(x) }"), normal(4, 64))
     with pytest.raises(tensorbus.InvalidParameterError, match="expected int8, int4"):
         quantize(models.touchy(), normal(4, 64), weights="int3")
+
+
+@pytest.mark.parametrize("name", ["net.onnx", "net.data", "good.onnx", "x.npy", "run.yaml"])
+def test_it_writes_over_none_of_its_own_inputs(name):
+    onnx.save(models.touchy(), "net.onnx", save_as_external_data=True, location="net.data")
+    onnx.save(models.touchy(), "good.onnx")
+    np.save("x.npy", normal(4, 64))
+    Path("run.yaml").write_text("model: net.onnx\nbaseline: good.onnx\ndataset: x.npy")
+    before = Path(name).read_bytes()
+    with pytest.raises(tensorbus.InvalidParameterError, match="Name another file"):
+        tensorbus.quantize("run.yaml", name)
+    assert Path(name).read_bytes() == before
+
+
+def test_a_sidecar_does_not_replace_the_weights_of_a_renamed_model(monkeypatch):
+    monkeypatch.setattr(writer, "_MOST_INLINE_BYTES", 0)
+    onnx.save(models.touchy(), "float.onnx", save_as_external_data=True, location="out.onnx.data")
+    before = Path("out.onnx.data").read_bytes()
+    with pytest.raises(tensorbus.InvalidParameterError, match="their weights"):
+        quantize("float.onnx", normal(4, 64), tolerance=9)
+    assert Path("out.onnx.data").read_bytes() == before
+
+
+@pytest.mark.parametrize("form", [list, lambda rows: [{"x": row[None]} for row in rows]])
+def test_samples_may_come_as_a_list(form):
+    quantize(models.touchy(), normal(12, 64), tolerance=9)
+    expected = Path("out.onnx").read_bytes()
+    quantize(models.touchy(), form(normal(12, 64)), tolerance=np.float32(9))
+    assert Path("out.onnx").read_bytes() == expected
+
+
+def test_a_bound_that_cannot_be_measured_is_refused_before_the_search():
+    with pytest.raises(tensorbus.ConfigError, match=r"expect\.accuracy: .*no sample has a label"):
+        quantize(models.touchy(), normal(4, 64), expect={"accuracy": "90%"})
+
+
+def test_each_warning_is_given_once():
+    with pytest.warns(tensorbus.TensorbusWarning) as caught:
+        quantize(models.convolutional(), normal(4, 3, 4, 4), tolerance=9, devices=["npu_sim", "cpu"])
+    assert sum("there is no `calibration`" in str(each.message) for each in caught) == 1
+
+
+def test_a_device_that_refuses_the_quantised_model_is_named_and_its_simulator_is_not_timed(monkeypatch):
+    text = "net (float[1, 64] x) => (float[1, 8] y) { y = MatMul(x, w) }"
+    claim = GnaDevice.claim
+
+    def only_float(self, offer):
+        if not any(node.op_type == "QuantizeLinear" for node in offer.nodes):
+            claim(self, offer)
+
+    monkeypatch.setattr(GnaDevice, "claim", only_float)
+    with pytest.warns(tensorbus.TensorbusWarning, match="runs 0% of the quantised model's arithmetic"):
+        result = quantize(
+            text_model(text, w=normal(64, 8)), normal(4, 64), tolerance=9, devices=["gna_sim", "cpu"]
+        )
+    assert result.estimated
+
+
+def test_a_pin_may_name_a_node_that_is_folded_away():
+    pin = {"cpu": {"nodes": ["stem"], "ops": ["BatchNormalization"]}}
+    result = quantize(models.convolutional(), normal(4, 3, 4, 4), devices=["ascend_sim", "cpu"], pin=pin)
+    assert 0 < result.figures["offloaded"] < 1

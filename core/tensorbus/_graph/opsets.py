@@ -36,7 +36,7 @@ def lowest_opset(nodes: Iterable[ir.Node], least: int) -> int:
 
 
 def write_for_opset(node: ir.Node, opset: int) -> None:
-    """Change a copy of a node to the form that it has in an opset from `lowest_opset`."""
+    """Rewrite a node in place to its form in an opset from `lowest_opset`. Pass a copy."""
     if node.domain or (form := _form(node, opset)) is None:
         return
     node.resize_inputs(len(form[0]))

@@ -116,7 +116,7 @@ def _summary(result: Quantization) -> Iterator[RenderableType]:
         ("arithmetic in integers", "", share, "")
         if result.integer_share
         else ("arithmetic with integer weights", "", share, "it is computed in float"),
-        ("time", *times, f"{faster}; {'estimated' if result.estimated else 'measured'}"),
+        ("time", *times, f"{faster}; {_source_of_times(result)}"),
     ]
     for name, value in result.figures.items():
         is_shown = name in AT_LEAST or name.startswith(("error", "false_", "metric"))
@@ -138,6 +138,13 @@ def _summary(result: Quantization) -> Iterator[RenderableType]:
         else "Judged"
     )
     yield text(f"{others} on {count(result.judged_on, 'sample')} on {result.devices}.", "dim")
+
+
+def _source_of_times(result: Quantization) -> str:
+    if not result.estimated:
+        return "measured"
+    is_shared = min(each["offloaded"] for each in (result.float_figures, result.figures)) < 1
+    return "estimated" + ", with the host's part measured" * is_shared
 
 
 def _float_layers(result: Quantization, in_full: bool) -> Iterator[RenderableType]:

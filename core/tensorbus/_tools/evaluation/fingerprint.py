@@ -55,8 +55,8 @@ def fingerprint(config: Config, data: DataSet | None) -> str:
     if config.dataset is not None:  # so that a run that stopped at a bad sample can go on past it
         kept["dataset"] = dataclasses.replace(config.dataset, on_error="stop")
     model = Path(kept.pop("model"))
-    indirect = [*_model_files(config.model, config.weights), *_plugin_files(config.devices)]
-    indirect += _model_files(config.baseline, None) if config.baseline else ()
+    indirect = [*model_files(config.model, config.weights), *_plugin_files(config.devices)]
+    indirect += model_files(config.baseline, None) if config.baseline else ()
     weights = [model.with_suffix(".bin"), *(model.parent / name for name in _external_data(model))]
     named = list(_parts([kept, model, weights], indirect))
     more = sorted({_stamp(path) for path in indirect if path.is_file()}.difference(named))
@@ -89,7 +89,7 @@ def _plugin_files(devices: Iterable[str]) -> Iterator[Path]:
             yield Path(spec.origin)
 
 
-def _model_files(model: str, weights: Path | None) -> list[Path]:
+def model_files(model: str, weights: Path | None) -> list[Path]:
     """The model and each place that its weights may come from. The path of a hub's file names its commit."""
     try:
         source = open_source(model, weights, mmap=True)

@@ -1,4 +1,4 @@
-"""The integers and the scales of each tensor and each layer."""
+"""Computes the integer codes, scales and zero points of activations, weights and tables."""
 
 from __future__ import annotations
 
@@ -48,7 +48,7 @@ class EncodedWeights(NamedTuple):
 
 
 class EncodedLayer(NamedTuple):
-    """`bias` is in float, and makes up for the mean error of the weights."""
+    """A layer's quantised weights, and its float bias, corrected for the weights' mean rounding error."""
 
     weights: EncodedWeights
     bias: Array
@@ -80,7 +80,7 @@ class Encoder:
         return scale, zero.astype(ACTIVATIONS.dtype)
 
     def table(self, table: LookupTable) -> tuple[Array, Array]:
-        """Its bytes, and a column with the scale of each row."""
+        """A table's int8 codes, and a column with the scale of each row."""
         if table not in self._tables:
             self._tables[table] = _BYTES.quantize(table.rows())[:2]
         return self._tables[table]
@@ -137,6 +137,7 @@ def _largest_pair(filters: Array) -> Array:
 def _in_blocks(
     layer: WeightedLayer, filters: Array, number_format: NumberFormat
 ) -> tuple[EncodedWeights, Array]:
+    """Encode weights as int4 in blocks. It also gives the float weights that the codes stand for."""
     matrix = filters.reshape(-1, filters[0, 0].size)
     codes, scales, zeros, _ = number_format.quantize(matrix)
     blocks = codes.reshape(*scales.shape, -1).astype(np.float32) - zeros[..., None]

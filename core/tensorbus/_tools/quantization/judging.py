@@ -1,4 +1,4 @@
-"""Holds a model file to a budget, on the judged samples and in the arithmetic of the config's devices."""
+"""Checks a model file against the budget on the held-out samples, and times models."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ from tensorbus._config import TIMES, Expectation, Settings
 from tensorbus._config.names import Location
 from tensorbus._data import Sample
 from tensorbus._model import Model
+from tensorbus._schema import setting_error
 from tensorbus._tools.evaluation import Progress, Row, grades, score_samples, verdicts
 from tensorbus._tools.quantization.samples import Selection
 
@@ -19,7 +20,10 @@ _TURN_SECONDS = 0.1
 
 
 class Judge:
-    """`name` is that of the config's row, and `baseline` the float model to compare with."""
+    """Runs model files on the config's devices, and checks their figures against the budget.
+
+    `name` is that of the config's row, and `baseline` is the float model to compare with.
+    """
 
     def __init__(
         self,
@@ -42,13 +46,22 @@ class Judge:
         return self._tolerance is not None or bool(self._accuracy)
 
     def settings_for(self, model: Path | str) -> Settings:
+        """The settings that run this model file on the judged samples."""
         return self._settings.replaced(model=Location(model))
 
     def row(self, model: Path | str, activity: str) -> Row:
+        """Run a model file on the judged samples. `activity` labels the progress bar."""
         judged = self._judged
         row = score_samples(activity, self.settings_for(model), judged.data, self._progress, judged.indices)
         row.name = self._name
         return row
+
+    def check_measurable(self, row: Row) -> None:
+        """Raise `ConfigError` for a bound on a figure that even the float model's row lacks."""
+        for bound in self._accuracy:
+            if bound.figure not in row.figures:
+                with self._settings.located():
+                    raise setting_error(bound.path, verdicts([row], [bound])[0].found)
 
     def missed(self, row: Row, *, only_accuracy: bool = False) -> list[str]:
         """A sentence for each bound that is not met. Only those on accuracy can be met by doing less."""

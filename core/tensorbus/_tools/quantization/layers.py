@@ -85,7 +85,7 @@ class WeightedLayer:
 
     @property
     def axis(self) -> int:
-        """That of the channels, in its input and in its output."""
+        """The axis of the channels, in the layer's input and in its output."""
         return 1 if self.is_convolution else -1
 
     @property
@@ -150,7 +150,7 @@ class LookupTable:
 
 @dataclass(frozen=True)
 class RoundedResult:
-    """Tensors after a convolution that all their readers get as integers.
+    """The tensors after a convolution that are quantised for all their readers.
 
     ONNX Runtime computes a convolution in integers only if its result is quantised too.
     """
@@ -168,7 +168,7 @@ Site = WeightedLayer | LookupTable | RoundedResult
 
 
 def obstacle(node: ir.Node) -> str | None:
-    """Why one of the `PRODUCTS` cannot be quantised."""
+    """Why one of the `PRODUCTS` cannot be quantised, or None if it can."""
     weights, given = node.inputs[1], attributes(node)
     if node.op_type not in ("Conv", "Gemm", "MatMul"):
         return "runtimes have no integer form of this operator"
@@ -192,7 +192,7 @@ def layers_in(graph: ir.Graph) -> list[WeightedLayer]:
 
 
 def activated(value: ir.Value) -> ir.Value:
-    """The value after its Relu or Clip, which a quantiser's own limits can stand in for."""
+    """The value after its Relu or Clip, if it has one. A quantiser's own limits can stand in for those."""
     reader = only_reader(value)
     return reader.outputs[0] if reader is not None and op_name(reader) in ("Relu", "Clip") else value
 

@@ -1,4 +1,4 @@
-"""What quantising a model gave."""
+"""The result of `tensorbus.quantize`."""
 
 from __future__ import annotations
 

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import contextlib
+import numbers
 import os
-import shutil
 import tempfile
 import warnings
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -16,9 +16,11 @@ import onnx
 
 from tensorbus._config import Reporter, Settings, WithoutNotes, Workload
 from tensorbus._graph import op_name
+from tensorbus._placement import Pin
 from tensorbus._runtime import Runtime
 from tensorbus._tensors.files import save_arrays
-from tensorbus._tools.evaluation import Progress, main_variant, variants
+from tensorbus._tools.evaluation import Progress, Row, main_variant, variants
+from tensorbus._tools.quantization.destination import check_destination, folder_beside, move_into_place
 from tensorbus._tools.quantization.encoding import Encoder, weight_format
 from tensorbus._tools.quantization.judging import Judge, least_times
 from tensorbus._tools.quantization.layers import RoundedResult, Site, WeightedLayer
@@ -38,7 +40,7 @@ _UNUSED_KEYS: dict[str, Any] = {
 
 
 class _Unseen:
-    """Progress that nobody watches."""
+    """A `Reporter` and a `Progress` that show nothing."""
 
     def note(self, message: str) -> None:
         pass
@@ -68,7 +70,8 @@ def quantize(
     Args:
         model: a model or a config, as for `tensorbus quantize`; or an ONNX model in memory.
         output: the file to write.
-        calibration: a data set as in a config, or a mapping with an array of samples for each input.
+        calibration: a data set as in a config; a mapping with an array of samples for each input; or a list
+            with the inputs of each sample.
         tolerance: the largest error of any output on any judged sample.
         weights: `int8`, or `int4` to quantise the weights alone.
         settings: any keys of a config, such as `devices`, `task` and `expect`.
@@ -77,17 +80,33 @@ def quantize(
         if isinstance(model, bytes | onnx.ModelProto):
             content, model = model, Path(folder, "model.onnx")
             model.write_bytes(content if isinstance(content, bytes) else content.SerializeToString())
-        if isinstance(calibration, np.ndarray):
-            calibration = {"samples": calibration}
-        if isinstance(calibration, Mapping) and any(isinstance(v, np.ndarray) for v in calibration.values()):
-            arrays, calibration = calibration, Path(folder, "calibration.npz")
-            save_arrays(calibration, {name: np.asarray(array) for name, array in arrays.items()})
+        calibration = _as_data_set(calibration, Path(folder))
         given, unseen = Settings.read(os.fspath(model), settings), _Unseen()
         result = quantize_settings(given, Path(output), calibration, tolerance, weights, unseen, unseen)
     if result.missed:
         message = f"{output} was not written, since the budget cannot be met: {'; '.join(result.missed)}"
         warnings.warn(message, TensorbusWarning, stacklevel=2)
     return result
+
+
+def _as_data_set(calibration: Any, folder: Path) -> Any:
+    """Save samples that are given as arrays in `folder`, and give their path. All else stays as it is."""
+
+    def has_arrays(given: Any) -> bool:
+        values = given.values() if isinstance(given, Mapping) else [given]
+        return any(isinstance(value, np.ndarray) for value in values)
+
+    def save(path: Path, given: Any) -> Path:
+        arrays = given if isinstance(given, Mapping) else {"samples": given}
+        save_arrays(path, {name: np.asarray(array) for name, array in arrays.items()})
+        return path
+
+    if isinstance(calibration, list | tuple) and any(map(has_arrays, calibration)):
+        (samples := folder / "samples").mkdir()
+        for index, sample in enumerate(calibration):
+            save(samples / f"{index}.npz", sample)
+        return samples
+    return save(folder / "calibration.npz", calibration) if has_arrays(calibration) else calibration
 
 
 def quantize_settings(
@@ -101,35 +120,38 @@ def quantize_settings(
 ) -> Quantization:
     """Quantise the model of a config. Of a sweep, it takes the row that `compare --fix` would start from."""
     number_format = weight_format(weights)
-    if tolerance is not None and not (isinstance(tolerance, int | float) and tolerance >= 0):
+    if tolerance is not None and not (isinstance(tolerance, numbers.Real) and tolerance >= 0):
         raise InvalidParameterError(f"tolerance: expected a number of at least 0, but got {tolerance!r}.")
     with settings.located():
         rows = variants(settings)
+    configs = [row.config for _, row in rows]
+    check_destination(output, configs)
     name, settings = rows[main_variant(settings, rows)]
     if len(rows) > 1:
         reporter.note(f"judging the row {name}; --device and --option pick another")
     settings = settings.replaced(**_UNUSED_KEYS)
-    with Runtime() as runtime, _folder_beside(output) as folder:
-        workload = Workload(runtime, settings, reporter)
-        if workload.graph.path and output.exists() and output.samefile(workload.graph.path):
-            raise InvalidParameterError(f"{output} is the model itself. Name another file to write.")
+    with Runtime() as runtime, folder_beside(output) as folder:
+        workload = Workload(runtime, settings, WithoutNotes(reporter))
         prepared = CalibratedModel(workload, number_format)
-        calibrated, judged = divide(settings, calibration, bool(workload.model.state))
+        with _without_warnings():
+            is_stateful = bool(workload.model.state)
+        calibrated, judged = divide(settings, calibration, is_stateful)
         original = _float_file(prepared, settings, folder)
         states = {tie.input: tie.output for tie in prepared.source.states}
         if states:
             reporter.note("ONNX has no state, so the model's variables become inputs and outputs")
-        settings = settings.replaced(state=states | settings.config.state)
+        settings = settings.replaced(state=states | settings.config.state, pin=_kept_pins(prepared, settings))
         judge = Judge(name, settings, settings.config.baseline or original, judged, tolerance, progress)
         _check_samples(calibrated, judged, judge.has_budget, needs_ranges=number_format.scaling != "block")
         requests = Requests(calibrated, workload)
         if calibrated.data:
             requests.check()
         timed = Requests(judged, workload).last() if judged.data else next(iter(requests))
+        float_row = judge.row(original, "The float model")
+        judge.check_measurable(float_row)
         prepared.calibrate(requests, progress)
 
         trials = _Trials(prepared, judge, folder / output.name, progress)
-        float_row = judge.row(original, "The float model")
         best = trials.best(requests)
         files = trials.write(best.left)
         _check_file(files[-1])
@@ -140,10 +162,13 @@ def quantize_settings(
         if judged.data and (failure := judge.failure(best.row)):
             advice = "Give a tolerance, and the layers that cost most stay in float"
             warnings.warn(f"with everything quantised, {failure}. {advice}.", TensorbusWarning, stacklevel=2)
-        if best.row.estimated:
+        _warn_if_off_device(float_row, best.row)
+        # A simulator's measured time means nothing, even if only one of the two models runs there.
+        estimated = float_row.estimated or best.row.estimated
+        if estimated:
             times = [row.time_parts["device"] + row.time_parts["host"] for row in (float_row, best.row)]
         else:
-            with Runtime() as own, reporter.working("Timing both models"):
+            with Runtime() as own, reporter.working("Timing both models"), _without_warnings():
                 made = Workload(own, judge.settings_for(files[-1]), WithoutNotes(reporter)).model
                 times = least_times([workload.model, made], timed)
 
@@ -169,16 +194,31 @@ def quantize_settings(
             devices=best.row.chips,
             float_seconds=times[0],
             seconds=times[1],
-            estimated=best.row.estimated,
+            estimated=estimated,
             float_layers=_float_layers(prepared, best.left, trials.errors),
         )
-        for file in () if missed else files:
-            file.replace(output.resolve().with_name(file.name) if file != files[-1] else output.resolve())
+        if not missed:
+            move_into_place(files, output, configs)
     return result
 
 
+def _without_warnings() -> contextlib.AbstractContextManager[object]:
+    """For loads outside the trials. The devices' warnings are given once, from the best trial's row."""
+    return warnings.catch_warnings(action="ignore", category=TensorbusWarning)
+
+
+def _warn_if_off_device(before: Row, after: Row) -> None:
+    shares = [row.figures["offloaded"] for row in (before, after)]
+    if shares[1] < shares[0] / 2:
+        message = (
+            f"{after.chips} runs {shares[1]:.0%} of the quantised model's arithmetic, against "
+            f"{shares[0]:.0%} of the float one's. `tensorbus explain` says what it refuses"
+        )
+        warnings.warn(message, TensorbusWarning, stacklevel=3)
+
+
 class _Trials:
-    """Writes models to one scratch file, and has them judged."""
+    """Writes each candidate model to one scratch file, and has the judge run it."""
 
     def __init__(self, prepared: CalibratedModel, judge: Judge, path: Path, progress: Progress) -> None:
         self.encoder: Encoder = prepared.encoders[0]
@@ -220,28 +260,25 @@ class _Trials:
         return Trial(left, row, self._judge.missed(row, only_accuracy=True))
 
 
-@contextlib.contextmanager
-def _folder_beside(output: Path) -> Iterator[Path]:
-    """A scratch folder from which a rename reaches `output`."""
-    try:
-        if output.exists() and not output.is_file():
-            raise InvalidParameterError(f"cannot save to {output}: it is not a file.")
-        output.resolve().parent.mkdir(parents=True, exist_ok=True)
-        folder = tempfile.mkdtemp(prefix=".tensorbus-", dir=output.resolve().parent)
-    except OSError as error:
-        raise InvalidParameterError(f"cannot save to {output}: {error.strerror}.") from error
-    try:
-        yield Path(folder)
-    finally:
-        shutil.rmtree(folder, ignore_errors=True)
-
-
 def _float_file(prepared: CalibratedModel, settings: Settings, folder: Path) -> Path | str:
     """The float model as one file that takes the same inputs and options as the quantised ones."""
     if not (settings.config.weights or prepared.source.states or prepared.source.devices):
         return str(settings.config.model)
     path = Path(tempfile.mkdtemp(dir=folder), "float.onnx")
     return save_model(prepared.writer().model(), path)[-1]
+
+
+def _kept_pins(prepared: CalibratedModel, settings: Settings) -> dict[str, Pin]:
+    """The config's pins, less the nodes and operators that were folded away, which no trial could match."""
+    before, after = (
+        {name for node in graph.all_nodes() for name in (node.name, op_name(node))}
+        for graph in (prepared.source.model.graph, prepared.graph)
+    )
+    gone = before - after
+    return {
+        device: Pin(*(tuple(name for name in names if name not in gone) for names in (pin.nodes, pin.ops)))
+        for device, pin in settings.config.pin.items()
+    }
 
 
 def _check_samples(calibrated: Selection, judged: Selection, has_budget: bool, *, needs_ranges: bool) -> None:
@@ -266,7 +303,7 @@ def _check_file(path: Path) -> None:
 
 
 def _size(prepared: CalibratedModel) -> int:
-    """That of the model's file, or of its weights if those lie in other files."""
+    """The bytes of the float model, with its weights if those lie in other files."""
     source = prepared.source
     weights = sum(
         v.const_value.nbytes for v in source.model.graph.initializers.values() if v.const_value is not None

@@ -1,4 +1,4 @@
-"""From a model and samples to a float graph that is ready to be quantised, and all that is known of it."""
+"""Simplifies the float model, runs it on the samples, and finds what in it can be quantised."""
 
 from __future__ import annotations
 
@@ -41,7 +41,7 @@ _INTEGER_PRODUCTS = ("ConvInteger", "MatMulInteger", "MatMulNBits")
 
 
 class CalibratedModel:
-    """A float graph, and after `calibrate` what in it can be quantised, and how.
+    """A simplified float graph and, after `calibrate`, the sites that can be quantised and their ranges.
 
     Attributes:
         sites: all that can be quantised, in running order.
@@ -82,6 +82,7 @@ class CalibratedModel:
             yield runtime.compile(graph, [HOST], self._options, state=self._state)
 
     def calibrate(self, requests: Requests, progress: Progress) -> None:
+        """Run the samples to balance the channels and measure the ranges, and fill in the attributes."""
         in_integers = self._weights.scaling != "block"
         if in_integers:
             balance_channels(self.graph, self._watch(requests, progress, "Measuring channels").statistics)
@@ -122,7 +123,7 @@ class CalibratedModel:
         elif ranges is not None and not set(self._watched(layer)) <= watcher.statistics.keys():
             self.obstacles[layer.node] = "no calibration sample reached it"
         elif ranges is not None and layer.input.name not in ranges:
-            self.obstacles[layer.node] = "its input held NaN or infinity"
+            self.obstacles[layer.node] = "its input held NaN, infinity or values near the limit of float32"
         else:
             self.sites.append(layer)
             taken = {

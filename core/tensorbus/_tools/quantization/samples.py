@@ -92,7 +92,7 @@ def _open_calibration(given: object, dataset: DataSettings | None) -> DataSet:
 
 
 class Requests:
-    """The inputs of each run over a selection, for a model in which no input is frozen."""
+    """Turns a selection's samples into the inputs of each run, with the config's constants among them."""
 
     def __init__(self, selection: Selection, workload: Workload) -> None:
         self.selection = selection
@@ -163,7 +163,7 @@ class Requests:
 
 
 def _finite(name: str, array: np.ndarray) -> np.ndarray:
-    """A mask of zeros and minus infinities is the one such input that models are made for."""
+    """Refuse an array with NaN or infinity, unless it is a mask of zeros and minus infinities."""
     if array.dtype.kind == "f" and not np.isfinite(array).all():
         is_mask = ((array == 0) | (array == -np.inf)).all() and (array == 0).any()
         if not is_mask:

@@ -273,7 +273,7 @@ class ModelWriter:
 
 
 def save_model(model: ir.Model, path: Path) -> list[Path]:
-    """Write a model, and give its files. The weights lie beside it if protobuf cannot hold them."""
+    """Write a model and list its files, the model last. Weights too large for protobuf go beside it."""
     files = [path]
     if sum(info(value).nbytes for value in model.graph.initializers.values()) > _MOST_INLINE_BYTES:
         files.insert(0, path.with_name(f"{path.name}.data"))
