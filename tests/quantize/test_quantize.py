@@ -314,10 +314,11 @@ def test_a_device_that_refuses_the_quantised_model_is_named_and_its_simulator_is
             claim(self, offer)
 
     monkeypatch.setattr(GnaDevice, "claim", only_float)
-    with pytest.warns(tensorbus.TensorbusWarning, match="runs 0% of the quantised model's arithmetic"):
+    with pytest.warns(tensorbus.TensorbusWarning) as caught:
         result = quantize(
             text_model(text, w=normal(64, 8)), normal(4, 64), tolerance=9, devices=["gna_sim", "cpu"]
         )
+    assert any("runs 0% of the quantised model's arithmetic" in str(each.message) for each in caught)
     assert result.estimated
 
 
