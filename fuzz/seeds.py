@@ -15,9 +15,9 @@ from tensorbus._tensors.files import save_arrays
 from tensorbus_ascend_sim import build_om
 from tensorbus_ascend_sim._om import container
 from tensorbus_ascend_sim._om.container import Partition
-from tests.ascend.om_files import adder
-from tests.ascend.support import data_dependent, dense, residual
 from tests.helpers import normal, text_model
+from tests.plugins.ascend_sim.om_files import adder
+from tests.plugins.ascend_sim.support import data_dependent, dense, residual
 
 SEPARATOR = b"\n--raw--\n"
 """Joins text and the bytes that go with it: an IR and its weights, or a request and its tensors."""
@@ -44,8 +44,8 @@ def onnx_models(folder: Path) -> list[bytes]:
 
 
 def ir_models(folder: Path) -> list[bytes]:
-    from tests.frontends.ir_files import save_function
-    from tests.frontends.layer_cases import CASES
+    from tests.core.frontends.ir_files import save_function
+    from tests.core.frontends.layer_cases import CASES
 
     paths = (save_function(folder, build, *arrays)[0] for build, arrays in CASES.values())
     pairs = (path.read_bytes() + SEPARATOR + path.with_suffix(".bin").read_bytes() for path in paths)

@@ -13,7 +13,7 @@ import tensorbus
 from tensorbus.testing import MockDevice
 from tensorbus_cpu._jit import plan
 from tensorbus_cpu._jit.target import host_targets
-from tests.cpu import guard_pages
+from tests.plugins.cpu import guard_pages
 
 
 @dataclass(frozen=True)

@@ -4,8 +4,8 @@ import onnx
 import pytest
 
 from benchmarks.models import CASES
+from tests.core.ops.parts.devices import Few, load
 from tests.helpers import onnxruntime_outputs, relative_error
-from tests.parts.devices import Few, load
 
 pytestmark = pytest.mark.models
 

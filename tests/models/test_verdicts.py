@@ -10,7 +10,7 @@ from tokenizers import Tokenizer
 
 from benchmarks.models import CASES
 from benchmarks.sources import Export
-from tests.datasets.project import Project
+from tests.core.data.project import Project
 from tests.helpers import onnxruntime_outputs
 from tests.models.rendered import LINES, write_lines, write_pages
 

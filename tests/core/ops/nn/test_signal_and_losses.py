@@ -1,0 +1,39 @@
+import numpy as np
+import pytest
+
+from tests.core.ops.nn.harness import Fixed, Random, check
+
+
+@pytest.mark.parametrize(("parts", "given"), [(1, {}), (1, {"onesided": 1}), (2, {}), (2, {"inverse": 1})])
+@pytest.mark.parametrize("length", [None, np.array(4), np.array(9)])
+def test_dft(parts, given, length):
+    x = Random()(2, 7, 6, parts)
+    check("DFT", x, length, opset=17, atol=1e-4, **given)
+    check("DFT", x, length, np.array(2), opset=20, atol=1e-4, **given)
+
+
+def test_stft():
+    random = Random()
+    check("STFT", random(2, 50, 1), Fixed(5), random(16), atol=1e-4)
+    check("STFT", random(2, 50), Fixed(5), random(16), Fixed(16), atol=1e-4)
+    check("STFT", random(1, 50, 1), np.array(7), None, np.array(8), onesided=0, atol=1e-4)
+
+
+@pytest.mark.parametrize("op", ["HannWindow", "HammingWindow", "BlackmanWindow"])
+@pytest.mark.parametrize("periodic", [0, 1])
+def test_windows(op, periodic):
+    check(op, np.array(11), periodic=periodic)
+
+
+@pytest.mark.parametrize("bands", [8, 80])
+def test_mel_weights(bands):
+    check(
+        "MelWeightMatrix", np.array(bands), np.array(400), np.array(16000), np.float32(20), np.float32(7600)
+    )
+
+
+@pytest.mark.parametrize("op", ["NegativeLogLikelihoodLoss", "SoftmaxCrossEntropyLoss"])
+@pytest.mark.parametrize("reduction", ["none", "sum", "mean"])
+def test_losses(op, reduction):
+    random, labels = Random(), np.array([[0, 3, -100], [2, 2, 1]])
+    check(op, random(2, 4, 3), labels, random.positive(4), reduction=reduction, ignore_index=-100, opset=13)
