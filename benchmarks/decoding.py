@@ -23,12 +23,16 @@ CACHE = {"past_key_values.*": "present.*"}
 PROMPT, TOKENS = 16, 47
 
 
+def _language_models(settings: Settings, *default: str) -> list[Case]:
+    return [case for case in settings.cases(*default) if case.name.startswith("smol")]
+
+
 def bandwidth(settings: Settings) -> Iterator[Table]:
     """decoding with the cache as state: the weights over a token's time, as a share of the read bandwidth"""
     table = Table(
         "Decoding with the cache as state: share of the read bandwidth, 1 thread", "%", compare=False
     )
-    for case in settings.cases("smol", "smol-int4"):
+    for case in _language_models(settings, "smol", "smol-int4"):
         with table.row(case.name) as row:
             model = tensorbus.load(case.path(), options={"cpu": {"threads": 1}}, state=CACHE)
             prompt = case.inputs(length=PROMPT, past=0)
@@ -48,7 +52,8 @@ def bandwidth(settings: Settings) -> Iterator[Table]:
             row.label += (
                 f": {seconds['token'] * 1e3:.1f} ms; {weights.nbytes / seconds['read'] / 1e9:.1f} GB/s"
             )
-    yield table
+    if table.rows:
+        yield table
 
 
 def _read_time(array: np.typing.NDArray[np.int64], settings: Settings) -> float:
@@ -69,7 +74,7 @@ def _step(tokens: np.typing.NDArray[np.int64], total: int) -> Tensors:
 def resident_weights(settings: Settings) -> Iterator[Table]:
     """the resident memory that a 4-bit model adds, over the size of its files"""
     table = Table("Resident memory of a loaded model, over its files", "x", compare=False)
-    for case in settings.cases("smol-int4"):
+    for case in _language_models(settings, "smol-int4"):
         with table.row(case.name) as row:
             # In a new process, since memory that earlier work has freed would be used again unseen.
             with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
@@ -77,7 +82,8 @@ def resident_weights(settings: Settings) -> Iterator[Table]:
             size = sum(file.stat().st_size for file in case.path().parent.glob(f"{case.file}*"))
             row.values[OURS] = (second - first) / size
             row.label += f": {first / 1e6:.0f} MB with one copy, {second / 1e6:.0f} MB with two"
-    yield table
+    if table.rows:
+        yield table
 
 
 def _resident_with_copies(path: Path, inputs: Tensors) -> list[int]:
@@ -94,13 +100,14 @@ def _resident_with_copies(path: Path, inputs: Tensors) -> list[int]:
 def same_text(settings: Settings) -> Iterator[Table]:
     """how many of 30 greedy tokens are ONNX Runtime's"""
     table = Table("Greedy tokens that are ONNX Runtime's, of 30", "x", compare=False)
-    for case in settings.cases("smol"):
+    for case in _language_models(settings, "smol"):
         with table.row(case.name) as row:
             model = tensorbus.load(case.path(), options={"cpu": {"threads": 1}}, state=CACHE)
             ours, theirs = (_greedy(run, case) for run in (model.run, _with_cache_fed_back(case)))
             row.values[OURS] = np.equal(ours, theirs).sum().item()
             row.check(OURS, {"tokens": np.array(ours)}, Expectation({"tokens": np.array(theirs)}, 0.0))
-    yield table
+    if table.rows:
+        yield table
 
 
 def _with_cache_fed_back(case: Case) -> Callable[[Tensors], Tensors]:

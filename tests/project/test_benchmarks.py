@@ -64,5 +64,5 @@ def test_a_failed_fetch_leaves_nothing_and_racing_fetches_fill_once(tmp_path, mo
 def test_every_suite_runs():
     options = ("--suite", "all", "--budget", "0.01", "--json")
     tables = json.loads(run(sys.executable, "-m", "benchmarks", "wake-alexa", *options, cwd=ROOT).stdout)
-    assert len(tables["tables"]) == 11
+    assert len(tables["tables"]) == 13
     assert all(table["rows"] and all(row["values"] for row in table["rows"]) for table in tables["tables"])
