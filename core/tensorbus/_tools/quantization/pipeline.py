@@ -146,13 +146,14 @@ def quantize_settings(
         requests = Requests(calibrated, workload)
         if calibrated.data:
             requests.check()
-        timed = Requests(judged, workload).last() if judged.data else next(iter(requests))
+        held_out = Requests(judged, workload) if judged.data else None
+        timed = held_out.last() if held_out else next(iter(requests))
         float_row = judge.row(original, "The float model")
         judge.check_measurable(float_row)
         prepared.calibrate(requests, progress)
 
         trials = _Trials(prepared, judge, folder / output.name, progress)
-        best = trials.best(requests)
+        best = trials.best(requests, None if is_stateful else held_out)
         files = trials.write(best.left)
         _check_file(files[-1])
         for warning in dict.fromkeys(
@@ -227,8 +228,11 @@ class _Trials:
         self._prepared, self._judge, self._path, self._progress = prepared, judge, path, progress
         self._count = 0
 
-    def best(self, requests: Requests) -> Trial:
-        """Quantise everything with each encoder, and go on with the best until the budget is met."""
+    def best(self, requests: Requests, held_out: Requests | None) -> Trial:
+        """Quantise everything with each encoder, and go on with the best until the budget is met.
+
+        `held_out` has the judged samples, if they can be run out of their order.
+        """
         firsts = {}
         for self.encoder in self._prepared.encoders:  # noqa: B020
             firsts[self.encoder] = self._attempt(frozenset())
@@ -241,7 +245,12 @@ class _Trials:
         self._progress.note(
             f"with everything quantised, {first.missed[0]}; looking for layers to leave in float"
         )
-        self.errors = site_errors(self._prepared, self.encoder, requests, self._progress)
+        worst = (
+            request
+            for sample in first.row.worst_samples
+            for request in (held_out.at(sample.index, sample.frame) if held_out else ())
+        )
+        self.errors = site_errors(self._prepared, self.encoder, requests, worst, self._progress)
         return search(first, self.errors, site_costs(self._prepared), self._attempt)
 
     def write(self, left: frozenset[Site]) -> list[Path]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import dataclasses
 import itertools
 from collections import deque
@@ -135,6 +136,12 @@ class Requests:
 
     def __iter__(self) -> Iterator[Sample]:
         return itertools.chain.from_iterable(self.streams())
+
+    def at(self, index: int, frame: int) -> Iterator[Sample]:
+        """The request for one frame of one item, or none if the item was skipped."""
+        one = copy.copy(self)
+        one.selection = Selection(self.selection.data, [index])
+        return itertools.islice(one, frame, frame + 1)
 
     def last(self) -> Sample:
         """The last request. Reading up to it finds any bad sample before the real work starts."""

@@ -5,9 +5,11 @@ from __future__ import annotations
 import functools
 import itertools
 from collections import defaultdict
+from collections.abc import Iterable
 
 import numpy as np
 
+from tensorbus._data import Sample
 from tensorbus._graph import Array
 from tensorbus._tensors.files import storable_arrays
 from tensorbus._tools.evaluation import Progress
@@ -24,15 +26,22 @@ _RUINED = 10.0
 
 
 def site_errors(
-    prepared: CalibratedModel, encoder: Encoder, requests: Requests, progress: Progress
+    prepared: CalibratedModel,
+    encoder: Encoder,
+    requests: Requests,
+    worst: Iterable[Sample],
+    progress: Progress,
 ) -> dict[Site, float]:
-    """For each site, the error of the worst output over the first few calibration samples.
+    """For each site, the error of the worst output over a few samples.
 
-    A layer's own error would not do, since what follows it may damp that or amplify it a hundredfold.
+    A layer's own error would not do, since what follows it may damp that or amplify it a hundredfold. Up to
+    half of the samples come from `worst`, since only a sample beyond a range shows what clipping costs. The
+    rest are the first of `requests`.
     """
     writer = prepared.writer(encoder, prepared.sites, switched=True)
     affordable = int(_MULTIPLY_ADDS / max(sum(prepared.work.values()), _LEAST_RUN) / len(prepared.sites))
-    samples = list(itertools.islice(requests, min(max(affordable, _FEWEST_SAMPLES), _MOST_SAMPLES)))
+    count = min(max(affordable, _FEWEST_SAMPLES), _MOST_SAMPLES)
+    samples = list(itertools.islice(itertools.chain(itertools.islice(worst, count // 2), requests), count))
     off = {name: np.array(False) for name in writer.switches.values()}
     sums: dict[Site, dict[str, Difference]] = defaultdict(functools.partial(defaultdict, Difference))
     with (

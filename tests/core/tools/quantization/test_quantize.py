@@ -326,3 +326,19 @@ def test_a_pin_may_name_a_node_that_is_folded_away():
     pin = {"cpu": {"nodes": ["stem"], "ops": ["BatchNormalization"]}}
     result = quantize(models.convolutional(), normal(4, 3, 4, 4), devices=["ascend_sim", "cpu"], pin=pin)
     assert 0 < result.figures["offloaded"] < 1
+
+
+def test_a_layer_that_clips_only_on_a_judged_sample_is_found():
+    model = text_model(
+        """net (float[n, 64] x, float[n, 64] z) => (float[n, 64] y) {
+            [clipped] a = MatMul(x, w1)
+            [noisy] b = MatMul(z, w2)
+            y = Add(a, b)
+        }""",
+        w1=normal(64, 64) / 9,
+        w2=normal(64, 64, seed=1),
+    )
+    x = normal(16, 64)
+    x[7] *= 9
+    result = quantize(model, {"x": x, "z": normal(16, 64, seed=1)}, tolerance=0.03)
+    assert ([layer.name for layer in result.float_layers], result.missed) == (["clipped"], [])
