@@ -1,4 +1,4 @@
-"""The device: which tier takes each node."""
+"""The `cpu` device, which gives each node to a tier: generated code, NumPy or ONNX's reference."""
 
 from __future__ import annotations
 
@@ -39,6 +39,8 @@ def _warn_of_float32(session: Session, reason: str) -> None:
 
 
 class _NumpyOnly(NumpyTask):
+    """A subgraph with no generated code, run node by node."""
+
     def __init__(self, subgraph: Subgraph, session: Session) -> None:
         super().__init__(subgraph, session)
         self._tiers = {node: _slow_tier(node, session) for node in subgraph.nodes}
@@ -48,7 +50,7 @@ class _NumpyOnly(NumpyTask):
 
 
 class CpuDevice(Device):
-    """The `jit` tier is imported late, so that listing devices stays cheap."""
+    """The host's processor. Its `jit` tier is imported late, so that listing devices stays cheap."""
 
     name = "cpu"
     description = "The host's processor, with native code generated for each model"

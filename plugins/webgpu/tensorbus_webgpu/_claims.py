@@ -31,7 +31,7 @@ def claim(offer: Offer, gpu: Gpu) -> None:
 
 
 def split_where_broadcast(claim: Claim, binding: Binding) -> Iterator[Claim]:
-    """An epilogue makes one element from each. Start a new kernel where these shapes make a result grow."""
+    """Split a claim where these shapes broadcast a result, since an epilogue maps elements one to one."""
     shapes = [binding.shape(node.outputs[0]) for node in claim.nodes]
     cuts = [
         index for index in range(1, len(shapes)) if math.prod(shapes[index]) != math.prod(shapes[index - 1])
@@ -41,6 +41,7 @@ def split_where_broadcast(claim: Claim, binding: Binding) -> Iterator[Claim]:
 
 
 def _objection(node: Node, offer: Offer, gpu: Gpu) -> str | None:
+    """Why the device cannot take a node, or None if it can."""
     name = op_name(node)
     if name not in KERNELS and name not in RESHAPES:
         return f"has no kernel for {name}"

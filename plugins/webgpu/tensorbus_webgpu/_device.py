@@ -1,4 +1,4 @@
-"""The device: what it takes, and its life from `open` to `close`."""
+"""The `webgpu` device, with one connection to an adapter for each set of options."""
 
 from __future__ import annotations
 
@@ -8,6 +8,8 @@ from tensorbus_webgpu._options import WebGpuOptions
 
 
 class WebGpuDevice(Device):
+    """A GPU, or a software adapter, reached through `wgpu`."""
+
     name = "webgpu"
     description = "A GPU, through WebGPU"
     Options = WebGpuOptions

@@ -39,6 +39,8 @@ _BIND_GROUPS_KEPT = 8  # for each dispatch, since requests that overlap have buf
 
 
 class WebGpuTask(Task):
+    """A subgraph whose weights are on the GPU. Its kernels are written at bind."""
+
     def __init__(self, subgraph: Subgraph, session: Session, gpu: Gpu) -> None:
         self.subgraph, self.gpu, self._session = subgraph, gpu, session
         self._weights: dict[Value, Buffer] = {}
@@ -166,5 +168,5 @@ class WebGpuPlan(Plan):
 
 
 def _bound_size(nbytes: int) -> int:
-    """A binding holds whole elements of any type, and at least one."""
+    """The size to bind a tensor with: whole elements of any type, and at least one."""
     return max(nbytes + -nbytes % 8, 8)

@@ -1,1 +1,1 @@
-"""The `jit` tier: subgraphs as lists of calls to generated kernels."""
+"""The `jit` tier, which compiles a subgraph into a list of calls to generated kernels."""

@@ -1,4 +1,4 @@
-"""What a step sees at bind, and what it gives back."""
+"""The steps of a program, and the `Binder` that gives their tensors sizes and strides."""
 
 from __future__ import annotations
 
@@ -31,7 +31,7 @@ class Binder:
         return None if value is None else self.binding.value(value).ravel().tolist()
 
     def value(self, value: Value | None) -> Array | None:
-        """The same as an array of bare numbers."""
+        """The contents of a parameter or a constant as an array of plain numbers, or None if left out."""
         return (
             None if value is None else np.asarray(self.binding.value(value), self.binding.info(value).dtype)
         )
@@ -44,7 +44,7 @@ class Binder:
         return self._view(Storage(), dtype, shape, plain_order(len(shape)) if order is None else order)
 
     def constant(self, array: Array) -> View:
-        """An array that the plan keeps."""
+        """A view of an array that the plan keeps alive."""
         return self.view(Tensor.of(array))
 
     def _view(self, storage: Storage, dtype: DType, shape: Sizes, order: Order) -> View:
@@ -57,6 +57,8 @@ Bind: TypeAlias = Callable[[Binder], Iterable[Call]]
 
 
 class NativeStep(NamedTuple):
+    """A step that runs as generated code. `bind` gives its kernel calls for one set of shapes."""
+
     step: Step
     bind: Bind
 

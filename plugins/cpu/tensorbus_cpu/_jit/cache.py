@@ -1,4 +1,4 @@
-"""Object code on disk. Any trouble with it only costs the time to compile again."""
+"""The disk cache of compiled kernels. Any trouble with it only costs the time to compile again."""
 
 from __future__ import annotations
 
@@ -22,6 +22,8 @@ def default_folder() -> Path:
 
 
 class ObjectCache:
+    """A folder of object files by key, each with a checksum."""
+
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self._pruned = False
@@ -68,5 +70,5 @@ def _header(key: str, code: bytes) -> bytes:
 
 
 def _is_private(status: os.stat_result) -> bool:
-    """Code that another user could have written is never run."""
+    """Whether only this user can write the file. Code that another could have written is never run."""
     return not hasattr(os, "geteuid") or (status.st_uid == os.geteuid() and not status.st_mode & 0o022)

@@ -17,7 +17,10 @@ from tensorbus_cpu._jit.tensors import FLOAT32, Tensor, View
 
 
 class Chain:
-    """Terms are numbers. Operands broadcast against the result, as in NumPy."""
+    """Builds one fused elementwise computation, term by term.
+
+    A term is known by its index. Operands broadcast against the result, as in NumPy.
+    """
 
     def __init__(self, program: Program) -> None:
         self.program = program
@@ -26,6 +29,7 @@ class Chain:
         self._known: dict[Value, int] = {}
 
     def apply(self, formula: str, *arguments: int, **keywords: Any) -> int:
+        """Add a term that applies one of `FORMULAS` to earlier terms."""
         self._terms.append(Term(formula, arguments, tuple(sorted(keywords.items()))))
         return len(self._terms) - 1
 
@@ -37,7 +41,7 @@ class Chain:
         return self.apply("convert", term, element=Type.of(FLOAT32))
 
     def accumulator(self) -> int:
-        """What the kernel that this chain is the epilogue of has computed, in float32."""
+        """Add the term for the host kernel's own float32 result, when this chain is its epilogue."""
         return self.apply(ACCUMULATOR)
 
     def load(self, tensor: Tensor) -> int:
@@ -45,10 +49,11 @@ class Chain:
         return self.apply(LOAD, len(self.operands) - 1)
 
     def constant(self, contents: Array | float, dtype: DType = FLOAT32) -> int:
-        """An operand, not a literal, so that chains which differ only in their numbers share a kernel."""
+        """Add a constant. It is an operand, so chains that differ only in numbers share a kernel."""
         return self.load(Tensor.of(np.asarray(contents, dtype)))
 
     def term(self, value: Value | None) -> int:
+        """The term for a value of the graph, which is loaded or computed on first use."""
         assert value is not None
         if value not in self._known and value in self.program.inlined:
             self.extend([self.program.inlined[value]])
@@ -57,7 +62,7 @@ class Chain:
         return self._known[value]
 
     def define(self, value: Value, term: int) -> None:
-        """Registers hold float16 as float32, so such a value is rounded here."""
+        """Make a term stand for a value. Registers hold float16 as float32, so that is rounded here."""
         self._known[value] = self.apply("round_to_half", term) if dtype_of(value) == np.float16 else term
 
     def extend(self, nodes: Sequence[Node]) -> None:
@@ -94,6 +99,8 @@ Build: TypeAlias = Callable[[Chain, Node], int]
 
 
 class Elementwise(NamedTuple):
+    """How an elementwise operator joins a chain, and which of its nodes can."""
+
     build: Build
     accepts: Accepts
 

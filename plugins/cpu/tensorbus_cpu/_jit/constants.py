@@ -1,4 +1,4 @@
-"""Weights that a model stores quantised count as constants too."""
+"""Recognises values that are fixed at compile time: constants, and weights stored quantised."""
 
 from __future__ import annotations
 

@@ -12,6 +12,8 @@ from tensorbus_cpu._jit.weights import Weights
 
 
 class Engine:
+    """The code library, packed weights, thread pool and options that one model's tasks share."""
+
     def __init__(
         self,
         library: Library,

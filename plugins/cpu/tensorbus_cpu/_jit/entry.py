@@ -1,4 +1,4 @@
-"""`RunCalls` as a built-in function of Python's, which costs far less to call than one from ctypes.
+"""Wraps `RunCalls` as a CPython built-in function, which costs far less to call than one from ctypes.
 
 Only the stable part of Python's C interface is used. Where that or NumPy's arrays are not as expected, ctypes
 does the same.
@@ -40,7 +40,7 @@ _NAME = ctypes.create_string_buffer(b"run_calls")
 
 @dataclass(frozen=True)
 class Entry(Routine):
-    """Its `self` is an array of addresses: `RunCalls`, and then `_IMPORTS`."""
+    """The C function behind the built-in. Its `self` holds the addresses of `RunCalls` and `_IMPORTS`."""
 
     def generate(self, target: Target) -> Function:
         f = Function(target, 3)
@@ -68,11 +68,12 @@ class Entry(Routine):
 
 
 def address_of(function: Any) -> int:
-    """Of a function that ctypes has found."""
+    """The address of a ctypes function."""
     return ctypes.cast(function, ctypes.c_void_p).value or 0
 
 
 def entry_point(library: Library) -> Run:
+    """The Python function that runs a list of kernel calls."""
     return _built_in(library) if _assumptions_hold() else _through_ctypes(library)
 
 

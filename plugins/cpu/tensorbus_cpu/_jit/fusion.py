@@ -1,4 +1,4 @@
-"""Which nodes share a kernel: chains of elementwise nodes, and the node whose epilogue a chain is."""
+"""Operator fusion: groups elementwise nodes into chains, and makes chains the epilogues of kernels."""
 
 from __future__ import annotations
 
@@ -56,6 +56,7 @@ def _is_spread(node: Node, root: Node) -> bool:
 
 
 def _can_host(node: Node, rule: Lowering, root: Node) -> bool:
+    """Whether the node's kernel can take the chain that ends at `root` as its epilogue."""
     own, final = _shapes(node, root)
     if rule.fixed_axes is None or len(own) != len(final) or _is_spread(node, root):
         return False

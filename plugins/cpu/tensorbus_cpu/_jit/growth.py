@@ -1,4 +1,4 @@
-"""Caches that are held as state, and grow in place.
+"""Key-value caches that are held as state, and grow in place.
 
 Such a cache lies in a buffer with spare rows after each head. Native code takes the buffer in place of the
 input, and adds the new rows there. Those of the old state are never written to, so a failure loses nothing.
@@ -20,20 +20,22 @@ _HEADER = 16  # floats before the rows. As an int64, the first two count the row
 
 
 def _with_room(shape: Sizes) -> Sizes:
+    """The shape of the buffer for a cache of this shape."""
     return (*shape[:2], (shape[2] // _ROWS + 1) * _ROWS, shape[3])
 
 
 def header_view(storage: Storage) -> View:
+    """A view of the header at the start of a cache's buffer."""
     return View(storage, FLOAT32, (_HEADER,), (1,))
 
 
 def rows_view(storage: Storage, shape: Sizes) -> View:
-    """A cache of this shape in its buffer."""
+    """A view of a cache of this shape inside its buffer."""
     return View(storage, FLOAT32, shape, dense_strides(_with_room(shape), plain_order(4)), _HEADER)
 
 
 class _Buffer(NamedTuple):
-    """Views of one allocation, which is `whole`."""
+    """A cache's allocation, `whole`, with views of its count of `protected` rows and of all its `rows`."""
 
     whole: Array
     protected: Array

@@ -1,4 +1,4 @@
-"""What every kernel is: code for a range of work items, and a call that lays out its arguments."""
+"""The base class of kernels, and the calling convention by which they get their arguments."""
 
 from __future__ import annotations
 
@@ -20,7 +20,10 @@ FAILED, ABSOLUTE, WORKSPACE, FIRST_ARRAY = range(4)
 
 
 class KernelFunction(Function):
-    """Computes the items `begin` to `end`. Read the arguments in the order in which the call lists them."""
+    """A kernel's function under construction, which computes the work items `begin` to `end`.
+
+    Its methods read the arguments, and must be called in the order in which the `Call` lists them.
+    """
 
     def __init__(self, target: Target) -> None:
         super().__init__(target, 4)
@@ -40,11 +43,11 @@ class KernelFunction(Function):
         return self.integer().view(F64).to(F32)
 
     def pointer(self, element: Type) -> Pointer:
-        """The first element of a `View`."""
+        """Read a `View` argument, as a pointer to its first element."""
         return self.at(self._bases[self.integer()] + self.integer(), element)
 
     def table(self) -> Pointer:
-        """A list of integers."""
+        """Read a list argument, as a pointer to its integers."""
         return self._arguments + self.integer()
 
     def fail(self) -> None:
@@ -54,7 +57,10 @@ class KernelFunction(Function):
 
 
 class Kernel(Routine):
-    """Its fields are what is compiled in. Sizes that depend on the model's inputs are arguments instead."""
+    """A routine that computes a range of independent work items, so that threads can share a call.
+
+    Its fields are what is compiled in. Sizes that depend on the model's inputs are arguments instead.
+    """
 
     @abstractmethod
     def emit(self, k: KernelFunction) -> None: ...
@@ -86,7 +92,7 @@ class Call(NamedTuple):
 
 
 def encode(arguments: Sequence[Argument], locate: Callable[[View, int], tuple[int, int]]) -> list[int]:
-    """The words that `KernelFunction` reads.
+    """Encode a call's arguments as the 64-bit words that `KernelFunction` reads.
 
     `locate` gives a view's base and its offset in bytes, and is told the position of that offset.
     """

@@ -66,7 +66,7 @@ class Library:
 
 
 def compile_routine(routine: Routine, target: Target) -> bytes:
-    """Object code for any target. Kernels are vectorised by hand, so they need no optimiser but SROA."""
+    """Compile a routine to object code. Kernels are vectorised by hand, so SROA is the only pass."""
     llvm, machine = _llvm(), _machine(target)
     with (
         llvm.create_context() as context,
@@ -99,7 +99,9 @@ def _llvm() -> Any:
 
 @functools.cache
 def _linker() -> Any:
-    """JITLink keeps a routine's code and constants together, so that 32-bit offsets reach between them.
+    """The process's one JIT linker.
+
+    JITLink keeps a routine's code and constants together, so that 32-bit offsets reach between them.
 
     Windows has only the older linker, which may put them on either side of a large mapping: see `_machine`.
     """

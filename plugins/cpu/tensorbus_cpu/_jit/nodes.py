@@ -1,4 +1,4 @@
-"""What lowerings ask of a node and its values."""
+"""Small queries about nodes and values, for lowerings."""
 
 from __future__ import annotations
 

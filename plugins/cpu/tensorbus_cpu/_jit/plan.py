@@ -31,7 +31,7 @@ Arrays: TypeAlias = list[Any]
 
 
 class Outline:
-    """What all plans of a program have in common.
+    """The parts of a plan that do not depend on shapes, shared by all plans of a program.
 
     `fixed_outputs` are constants that native code cannot copy. They follow the other arrays of a launch.
     """
@@ -71,7 +71,7 @@ class Outline:
 
 
 class _Places:
-    """Where a plan's tensors are, and the words of its calls."""
+    """The addresses of a plan's tensors, and the encoded words of its calls."""
 
     def __init__(self, template: Template, binding: Binding) -> None:
         self.template, self.binding = template, binding
@@ -82,7 +82,7 @@ class _Places:
         self.address: int = self.words.ctypes.data
 
     def contents(self, storage: Storage) -> Any:
-        """Of a storage that is fixed at compile time or at bind."""
+        """The array of a storage whose contents are fixed at compile time or at bind."""
         if storage.contents is None:
             return storage.array
         if storage not in self._contents:
@@ -90,7 +90,7 @@ class _Places:
         return self._contents[storage]
 
     def plain(self, source: Readable) -> Readable:
-        """A view with bare numbers."""
+        """The view with its traced sizes replaced by this plan's numbers."""
         if not isinstance(source, View):
             return source
         numbers, rank = self.numbers, len(source.shape)
@@ -173,7 +173,7 @@ class _NativeSegment:
             raise self._error(first + failed - 1, arrays, launch)
 
     def _error(self, number: int, arrays: Arrays, launch: Launch) -> ExecutionError:
-        """A plan keeps only the words of its calls, so the step is bound again to word its failure."""
+        """The error for a failed call. A plan keeps only encoded calls, so the step is bound again."""
         places, first_calls = self._places, self._places.template.first_calls
         index = next(index for index in self._steps if first_calls[index + 1] > number)
         native = self._outline.program.steps[index]
@@ -208,7 +208,7 @@ class _NumpySegment:
             launch.record(self._step.step, start, time.perf_counter_ns())
 
     def _checked(self, result: Any, expected: View) -> Array:
-        """Native code will trust the shape rule, so a custom kernel must have kept to it."""
+        """Check a result against the shape rule, which native code trusts and a custom kernel may break."""
         array = np.asarray(result, order="C")
         if (array.dtype, array.shape) != (expected.dtype, expected.shape):
             step = self._step.step
@@ -220,6 +220,7 @@ class _NumpySegment:
 
 
 def _detached(result: Any, workspace: Array) -> Any:
+    """The result, copied if it is a view of the workspace."""
     if isinstance(result, list):
         return [_detached(item, workspace) for item in result]
     return (
@@ -237,6 +238,8 @@ def _share_among_threads(places: _Places, cycles: Array, threads: int) -> list[f
 
 
 class JitPlan(Plan):
+    """A compiled subgraph that is bound to one set of shapes."""
+
     def __init__(self, outline: Outline, template: Template, binding: Binding) -> None:
         program, pool = outline.program, outline.engine.pool
         self.places = places = _Places(template, binding)

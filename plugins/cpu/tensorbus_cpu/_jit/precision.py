@@ -15,7 +15,10 @@ from tensorbus_cpu._jit.tensors import BFLOAT16, FLOAT32
 
 @dataclass(frozen=True)
 class TrialProduct(Routine):
-    """Takes the address of three vectors, and adds the products of the first two to the last."""
+    """A self-test of the bfloat16 instruction.
+
+    It takes the address of three vectors, and adds the products of the first two to the last.
+    """
 
     def generate(self, target: Target) -> Function:
         function = Function(target, 1)

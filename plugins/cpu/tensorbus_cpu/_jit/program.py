@@ -27,13 +27,15 @@ def raw_type(dtype: DType) -> Type:
 
 
 class Program:
-    """Attributes:
-    steps: in running order.
-    fresh: the outputs that a launch allocates for native code to fill, by slot.
-    postponed: values that are only stored if a step asks for them, each with what defines it then.
-    growing: the outputs that are caches which grow in place, each with the position of its input.
-    states: for each of the model's inputs that is state, the output that feeds it.
-    inlined: values that a chain computes for itself, each with its elementwise node.
+    """A subgraph's steps and the storage of its values, as lowerings build them up.
+
+    Attributes:
+        steps: in running order.
+        fresh: the outputs that a launch allocates for native code to fill, by slot.
+        postponed: values that are only stored if a step asks for them, each with what defines it then.
+        growing: the outputs that are caches which grow in place, each with the position of its input.
+        states: for each of the model's inputs that is state, the output that feeds it.
+        inlined: values that a chain computes for itself, each with its elementwise node.
     """
 
     def __init__(self, subgraph: Subgraph, engine: Engine, states: Mapping[str, str]) -> None:
@@ -67,7 +69,7 @@ class Program:
         return shared
 
     def address(self, kernel: Kernel) -> int:
-        """Of a kernel's code. Those that `load` gave are found by identity, since hashing one is slow."""
+        """The address of a kernel's code. Those from `load` are found by identity, since hashing is slow."""
         found = self._loaded.get(id(kernel))
         return self._library.address(kernel) if found is None else found[1]
 
@@ -80,7 +82,7 @@ class Program:
         return lambda bind: self.steps.append(NativeStep(Step.of(label, nodes), bind))
 
     def tensor(self, value: Value | None) -> Tensor:
-        """An input of a node, as it lies."""
+        """The tensor of a value, in whatever order it is stored."""
         assert value is not None
         found = self._lookup(value)
         assert isinstance(found, Tensor)
@@ -116,6 +118,7 @@ class Program:
         return self.load(Map(Expression(terms, (Source(element, "contiguous"),) * count, F32)))
 
     def run_in_numpy(self, node: Node, operation: Operation) -> None:
+        """Add a step that computes a node with its NumPy or reference kernel."""
         inputs = [None if value is None else self._lookup(value) for value in node.inputs]
         for value in node.outputs:
             storage = Storage(slot=next(self.slots))

@@ -34,9 +34,11 @@ Lower: TypeAlias = Callable[[Program, Unit], None]
 
 @dataclass(frozen=True)
 class Lowering:
-    """Attributes:
-    accepts: asked only about nodes whose values are all native, with known types and ranks.
-    fixed_axes: set if the node can take an epilogue: the axes of its output that this must not broadcast.
+    """A function that adds the steps for a node, and which nodes it can take.
+
+    Attributes:
+        accepts: asked only about nodes whose values are all native, with known types and ranks.
+        fixed_axes: set if the node can take an epilogue: the axes of its output that this must not broadcast.
     """
 
     lower: Lower

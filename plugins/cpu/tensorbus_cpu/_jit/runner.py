@@ -34,7 +34,9 @@ _FLUSH_DENORMALS = 0x8040  # FTZ and DAZ
 
 @dataclass(frozen=True)
 class RunCalls(Routine):
-    """Takes the first record and how many, the table of bases, and a pool or 0.
+    """Runs a list of kernel calls, and shares the large ones with a thread pool.
+
+    Takes the first record and how many, the table of bases, and a pool or 0.
 
     Returns 0, or the number of the call that failed, counting from 1.
     """
@@ -76,7 +78,10 @@ class RunCalls(Routine):
 
 @dataclass(frozen=True)
 class Work(Routine):
-    """Takes a pool and the number of a seat, and helps until the pool stops. Spins briefly, then sleeps."""
+    """A worker thread's loop. It takes chunks until the pool stops, and sleeps after a brief spin.
+
+    Its arguments are the pool and the number of the thread's seat.
+    """
 
     def generate(self, target: Target) -> Function:
         f = Function(target, 2)
@@ -99,7 +104,7 @@ class Work(Routine):
 
 @dataclass(frozen=True)
 class Stop(Routine):
-    """Takes a pool, and makes its workers return."""
+    """Makes the workers of a pool return. Its argument is the pool."""
 
     def generate(self, target: Target) -> Function:
         f = Function(target, 1)
@@ -115,7 +120,7 @@ def _seat(pool: Pointer, thread: Value) -> Pointer:
 
 
 def _has_chunks(chunks: Value) -> Value:
-    """A range is one word: its start in the high half, and its end in the low."""
+    """Whether a range of chunks is not empty. It is one word: its start above, and its end below."""
     return (chunks >> 32) < (chunks & 0xFFFFFFFF)
 
 
@@ -168,7 +173,7 @@ def _pause(f: Function, pool: Pointer, spins: Value) -> None:
 
 @contextmanager
 def _denormals_flushed(f: Function) -> Iterator[None]:
-    """Denormal numbers make x86 hundreds of times slower."""
+    """Treat denormal numbers as zero inside the block, since they make x86 hundreds of times slower."""
     if not f.target.is_x86:
         yield
         return

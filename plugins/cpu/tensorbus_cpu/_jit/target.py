@@ -27,7 +27,10 @@ _ARM_FEATURES = {"dotprod": (16, 20, b"FEAT_DotProd"), "bf16": (26, 14, b"FEAT_B
 
 @dataclass(frozen=True)
 class Target:
-    """Kernels ask for `lanes`, `registers` and `features`, never for the name of the instruction set."""
+    """A processor to generate code for.
+
+    Kernels ask for `lanes`, `registers` and `features`, never for the name of the instruction set.
+    """
 
     isa: str
     triple: str
@@ -50,7 +53,7 @@ class Target:
 
     @property
     def object_triple(self) -> str:
-        """Windows gets ELF objects too, because LLVM's linker reads a negative COFF addend as unsigned."""
+        """The triple to compile for. Windows gets ELF, as LLVM's linker misreads negative COFF addends."""
         return f"{self.triple}-elf" if self.is_windows else self.triple
 
     @property
@@ -59,7 +62,7 @@ class Target:
 
 
 def x86_target(isa: str, triple: str) -> Target:
-    """Any processor of one level."""
+    """The target for any x86 processor of one level, such as `avx2`."""
     return Target(isa, triple, *_X86_LEVELS[isa])
 
 
@@ -93,6 +96,7 @@ def host_targets() -> dict[str, Target]:
 
 
 def choose_target(isa: str, device_name: str) -> Target:
+    """The target that the option `isa` asks for. Raises `ConfigError` if this machine cannot run it."""
     targets = host_targets()
     if isa == "auto":
         return next(iter(targets.values()))

@@ -39,7 +39,7 @@ def may_compile(node: Node, session: Session) -> bool:
 
 
 def _is_overridden(node: Node, session: Session) -> bool:
-    """Native code means what the built-in operator does, and a custom one of that name may mean anything."""
+    """Whether a plugin has replaced the node's operator, which native code then must not compute."""
     name = op_name(node)
     return not name.startswith("tensorbus.") and session.operators.get(name) is not builtin_operators().get(
         name
@@ -47,6 +47,8 @@ def _is_overridden(node: Node, session: Session) -> bool:
 
 
 class JitTask(Task):
+    """A subgraph that is lowered to generated kernels, with NumPy steps for the nodes that have none."""
+
     def __init__(self, subgraph: Subgraph, session: Session, engine: Engine) -> None:
         program = Program(subgraph, engine, session.states)
         self._tiers = dict.fromkeys(subgraph.nodes, "jit")

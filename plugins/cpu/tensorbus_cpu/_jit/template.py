@@ -30,7 +30,7 @@ Readable = View | Storage | None
 
 
 class BoundStep:
-    """One way to run a step. Its numbers may be traced.
+    """The kernel calls of one step, for all shapes that meet its guards. Its numbers may be traced.
 
     Attributes:
         guards: under which it holds, or None if it holds for one shape alone.
@@ -66,14 +66,14 @@ class Segment(NamedTuple):
 
 
 def picker(positions: Sequence[int]) -> Callable[[Sequence[Any]], Sequence[Any]]:
-    """Quicker than a comprehension. `itemgetter` would give a single item bare."""
+    """A function that picks these positions of a sequence. `itemgetter` would give one item bare."""
     if len(positions) > 1:
         return operator.itemgetter(*positions)
     return operator.itemgetter(slice(positions[0], positions[0] + 1) if positions else slice(0))
 
 
 class Column:
-    """Numbers, some of them traced, to be evaluated as an array."""
+    """A list of numbers, some of them traced, that is evaluated to an array for each shape."""
 
     def __init__(self, items: Sequence[Any], dtype: type, may_be_traced: bool) -> None:
         positions = [at for at, item in enumerate(items) if type(item) is Traced] if may_be_traced else []
@@ -94,7 +94,7 @@ class Column:
 
 
 class SharedRooms:
-    """The workspace as a row of rooms, each shared by storages that are never alive together.
+    """The workspace's layout: a row of rooms, each shared by storages that are never alive together.
 
     Who shares is decided once, largest first. For any sizes, a room is then as large as its largest storage.
     """
@@ -132,7 +132,7 @@ class SharedRooms:
 
 
 class Template:
-    """One binding of each step, joined.
+    """A whole program's calls and workspace, made of one `BoundStep` for each step.
 
     Attributes:
         first_calls: for each step the number of its first call, and then the number of calls.
@@ -173,9 +173,11 @@ class Template:
         self._bases = np.array([base_of[storage] for storage in storages], np.intp)
 
     def holds(self, numbers: Sequence[Any]) -> bool:
+        """Whether the template is valid for the shape that these numbers were evaluated for."""
         return self.is_general and all(self._pick_guards(numbers))
 
     def words(self, numbers: Sequence[Any], offsets: Sequence[int], contents: Iterable[Array]) -> Array:
+        """The encoded calls for one shape, with their addresses filled in."""
         bases = np.array([*offsets[:-1], *(array.ctypes.data for array in contents)], np.int64)
         words = self._words.at(numbers)
         words[self._positions] += bases[self._bases]
@@ -183,7 +185,7 @@ class Template:
 
 
 class _Recordings(NamedTuple):
-    """What is known for one table: each step's variants, and the templates, latest first."""
+    """What has been traced with one table of formulas: each step's variants, and the latest templates."""
 
     variants: list[list[BoundStep]]
     templates: list[Template]

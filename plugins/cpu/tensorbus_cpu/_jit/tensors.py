@@ -71,7 +71,7 @@ class Storage:
 
     @cached_property
     def address(self) -> int:
-        """Of `array`."""
+        """The address of `array`."""
         assert self.array is not None
         return self.array.ctypes.data
 
@@ -82,7 +82,7 @@ class Storage:
 
 @dataclass(frozen=True, eq=False)
 class Tensor:
-    """`shape` may hold symbols, and `sizes` gives their values at bind."""
+    """A dense tensor at compile time. `shape` may hold symbols, and `sizes` gives their values at bind."""
 
     storage: Storage
     dtype: DType
@@ -92,7 +92,7 @@ class Tensor:
 
     @classmethod
     def of(cls, array: Array) -> Tensor:
-        """A constant."""
+        """The tensor of a constant array."""
         array = np.require(array, requirements="C")
         return cls(Storage(array), array.dtype, array.shape, plain_order(array.ndim), lambda _: array.shape)
 
@@ -105,6 +105,7 @@ class Tensor:
         return tuple(axis for axis in (self.order if order is None else order) if self.shape[axis] != 1)
 
     def lies_in(self, order: Order) -> bool:
+        """Whether the tensor's bytes are already in this order."""
         return self.significant() == self.significant(order)
 
     @property
@@ -121,7 +122,7 @@ class Tensor:
         return Tensor(self.storage, self.dtype, shape, tuple(map(permutation.index, self.order)), sizes)
 
     def with_trailing_ones(self, count: int) -> Tensor:
-        """Lines a vector of channels up with axis 1, for broadcasting."""
+        """The tensor with more axes of size 1, which line a vector of channels up for broadcasting."""
         ones = (1,) * count
         return dataclasses.replace(
             self,
@@ -132,7 +133,7 @@ class Tensor:
 
 
 class View(NamedTuple):
-    """Elements of a storage, at bind. `strides` and `offset` count elements."""
+    """A strided view of a storage, at bind. `strides` and `offset` count elements."""
 
     storage: Storage
     dtype: DType
@@ -158,7 +159,7 @@ class View(NamedTuple):
         return self.restrided(shape, strides, start * self.strides[axis])
 
     def as_words(self) -> View:
-        """The same starts of rows, counted in words of 32 bits. Each must begin a word."""
+        """The view with its strides and offset counted in 32-bit words. Each row must begin a word."""
         if self.dtype == FLOAT32:
             return self
         strides = tuple(stride // per_word(self.dtype) for stride in self.strides)

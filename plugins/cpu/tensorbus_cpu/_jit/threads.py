@@ -56,7 +56,7 @@ def _read(*paths: Path) -> str:
 
 
 class Pool:
-    """Helpers for whichever run gets them first. They start with the first run that has work to share."""
+    """A pool of worker threads, which one run uses at a time. They start when there is work to share."""
 
     def __init__(self, threads: int, library: Library) -> None:
         self.threads = threads
@@ -74,7 +74,7 @@ class Pool:
         self._started = False
 
     def address(self) -> int:
-        """What `RunCalls` takes."""
+        """The address of the pool's state, for `RunCalls`. The first call starts the workers."""
         if not self._started:
             self._start()
         return self._address
@@ -124,7 +124,7 @@ class Pool:
 
 
 def _serve(work: Any, words: Any, seat: int) -> None:
-    """Holds the pool's memory but not the pool, which can thus be collected."""
+    """Run a worker's loop. It holds the pool's memory but not the pool, which can thus be collected."""
     work(words.ctypes.data, seat)
 
 

@@ -26,7 +26,7 @@ _LARGEST_SLAB = 64 << 20
 
 
 class Weights:
-    """Packed weights lie in order of use in large slabs, which get huge pages and suit prefetching."""
+    """A model's packed weights. They lie in order of use in large slabs, for huge pages and prefetching."""
 
     def __init__(self, operators: Mapping[str, Operator]) -> None:
         self._operators = operators

@@ -62,7 +62,7 @@ def _gemm(work: Work) -> None:
 
 
 def _conv(work: Work) -> None:
-    """One product for each group of each image: its rows are output channels, and its columns positions."""
+    """Convolve as one product for each group of each image: output channels by positions."""
     shader, given, transposed = work.shader(), attributes(work.node), op_name(work.node) == "ConvTranspose"
     window = Window.of(given, work.shape(0), work.shape(1), transposed=transposed)
     groups, taps, area = given["group"], math.prod(window.kernel), math.prod(window.input)

@@ -37,7 +37,7 @@ def _pool(work: Work) -> None:
 
 
 def _resize(work: Work) -> None:
-    """The core says which elements make each new one. A table holds each one's offset and weight."""
+    """Resize by a table of each tap's offset and weight, which the core's `Resampling` gives."""
     shader, shape, result = work.shader(), work.shape(0), work.result_shape
     changed = {
         each.axis: each

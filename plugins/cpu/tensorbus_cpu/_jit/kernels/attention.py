@@ -42,7 +42,9 @@ LOWEST = float(np.finfo(np.float32).min)
 
 
 class Horizon:
-    """Which keys each query sees: all of them if the `window` is None, and it then reads no arguments.
+    """Generates the causal mask: which keys each query sees.
+
+    Which keys each query sees: all of them if the `window` is None, and it then reads no arguments.
 
     Otherwise attention is causal. It reads each sequence's first position and its length, and a query sees
     the keys up to its own position: the last `window` of them, unless that is 0.
@@ -83,7 +85,7 @@ class Horizon:
 
 @dataclass(frozen=True)
 class Attention(Kernel):
-    """An item is as many queries of one head as the tile is wide.
+    """Fused attention with an online softmax. An item is as many queries of one head as the tile is wide.
 
     Attributes:
         depth: the length of a query and of a key.

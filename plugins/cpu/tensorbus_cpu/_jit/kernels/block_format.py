@@ -21,7 +21,10 @@ _LONGEST_BLOCK = 256
 
 
 class BlockFormat(NamedTuple):
-    """`zero` is the zero point of every block, or None if each has its own. The integers are unsigned."""
+    """The layout of one matrix of packed weights, with methods that generate loads from it.
+
+    `zero` is the zero point of every block, or None if each has its own. The integers are unsigned.
+    """
 
     bits: int
     block: int

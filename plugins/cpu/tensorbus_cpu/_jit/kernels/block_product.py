@@ -33,16 +33,18 @@ from tensorbus_cpu._jit.tensors import View
 _PIECE = 32  # elements of a row that are summed before they are scaled
 _BLOCK_ROWS = 48
 _LINE = 64
+_ROUNDER_BITS = 0x4B400000  # of `maths.ROUNDER`
 _AHEAD = 4096  # bytes between the weights in use and those that are asked for
 
 
 def piece_of(form: BlockFormat) -> int:
+    """How many elements of a row are summed before they are scaled."""
     return min(form.block, _PIECE)
 
 
 @dataclass(frozen=True)
 class BlockProduct(Kernel):
-    """Dense rows of float32 times the weights. An item is one panel against one block of rows."""
+    """Multiplies dense float32 rows by packed weights. An item is one panel against one block of rows."""
 
     form: BlockFormat
     epilogue: Expression
@@ -139,7 +141,7 @@ class BlockProduct(Kernel):
 
 @dataclass(frozen=True)
 class ByteBlockProduct(BlockProduct):
-    """The same for rows that `RoundRows` has made, with sums of integers within a piece."""
+    """Multiplies int8 rows from `RoundRows` by packed weights, with integer sums within each piece."""
 
     @property
     def row_words(self) -> int:
@@ -200,7 +202,7 @@ class RoundRows(Kernel):
                 peak = functools.reduce(maths.greater_of, [abs(x).view(I32) for x in reals])
                 peak = peak.fold(maths.greater_of).view(F32)
                 factor = select(peak > 1e-36, 127.0 / peak, 0.0)
-                steps = [fma(x, factor, _ROUNDER).view(I32) - _ROUNDER_BITS for x in reals]
+                steps = [fma(x, factor, maths.ROUNDER).view(I32) - _ROUNDER_BITS for x in reals]
                 for at, vector in zip(offsets, steps, strict=True):
                     (result.cast(U8) + (start + at)).store(vector.to(U8))
                 note = result + (self.length // 4) + number * 2
@@ -208,12 +210,9 @@ class RoundRows(Kernel):
                 note.cast(I32)[1] = functools.reduce(operator.add, steps).fold(operator.add) * -self.zero
 
 
-_ROUNDER, _ROUNDER_BITS = 1.5 * 2**23, 0x4B400000  # adding it leaves a whole number in the low bits
-
-
 @dataclass(frozen=True)
 class BlockGather(Kernel):
-    """An item is one picked line, which is dequantised."""
+    """Looks up rows of a packed embedding table, and dequantises them. An item is one row."""
 
     form: BlockFormat
     index: Type

@@ -22,7 +22,10 @@ def fixed_vectors(k: Function, start: int, stop: int) -> Iterator[tuple[int, Cou
 
 @dataclass(frozen=True)
 class Rotate(Kernel):
-    """An item is one head of one token. Its first `2 * half` of `size` features are turned in pairs."""
+    """Applies rotary position embeddings. An item is one head of one token.
+
+    The first `2 * half` of its `size` features are turned in pairs.
+    """
 
     size: int
     half: int
@@ -74,7 +77,7 @@ class Rotate(Kernel):
 
 @dataclass(frozen=True)
 class AppendToCache(Kernel):
-    """An item is one head of one sequence.
+    """Writes new keys or values into a cache. An item is one head of one sequence.
 
     If it works `in_place`, the target holds the past already, and the argument `past` is instead one int64:
     how many of its rows must not change. A sequence that starts among those fails the call.

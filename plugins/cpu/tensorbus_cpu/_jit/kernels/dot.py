@@ -23,7 +23,10 @@ _BLOCK = 128
 
 @dataclass(frozen=True)
 class Dot(Kernel):
-    """An item is one block of rows. A vector of results is one column of as many rows as it has lanes."""
+    """A matrix product as dot products along the depth, for few columns.
+
+    An item is one block of rows. A vector of results is one column of as many rows as it has lanes.
+    """
 
     tile: ClassVar[Tile] = Tile(1, 1, 1)  # a panel is one column
     ragged_depth: bool
@@ -92,13 +95,14 @@ class Dot(Kernel):
 
 
 def is_narrow(target: Target, columns: int) -> bool:
+    """Whether so few columns would leave most lanes of a vector idle."""
     return 2 * columns < target.lanes
 
 
 def product_kernel(
     target: Target, run: int, columns: int, epilogue: Expression, factors: DType
 ) -> Gemm | Dot:
-    """The better of the two for fixed weights. `factors` are float32 if the product `is_narrow`."""
+    """The quicker of `Gemm` and `Dot` for fixed weights. `factors` are float32 if it `is_narrow`."""
     narrow = is_narrow(target, columns) and run >= target.lanes
     if not narrow or not all(source.uniform for source in epilogue.sources):
         return gemm_for(factors).of(Tile.choose(target, columns), run // per_word(factors), columns, epilogue)

@@ -15,7 +15,7 @@ PIECE = 16_384
 
 @dataclass(frozen=True)
 class Extremes(Kernel):
-    """An item is one piece of a dense tensor, and gives its least and greatest of zero and the elements."""
+    """Finds the least and greatest of zero and a tensor's elements. An item is one piece of it."""
 
     def call(self, source: View, extremes: View) -> Call:
         size = math.prod(source.shape)
@@ -33,7 +33,7 @@ class Extremes(Kernel):
 
 @dataclass(frozen=True)
 class ByteRange(Kernel):
-    """The one item spreads the range of all pieces over a uint8."""
+    """Computes the scale and zero point that spread the `Extremes` over a uint8. It has one item."""
 
     def call(self, extremes: View, scale: View, zero: View) -> Call:
         return Call(self, 1, 0, [extremes, scale, zero, math.prod(extremes.shape)])

@@ -34,7 +34,7 @@ class Source(NamedTuple):
 
 
 class Expression(NamedTuple):
-    """The last term is stored as `result`, contiguously along the vector axis."""
+    """A list of terms over some operands. The last is stored as `result`, along the vector axis."""
 
     terms: tuple[Term, ...]
     sources: tuple[Source, ...]
@@ -47,10 +47,6 @@ class Expression(NamedTuple):
         halves = F16 in (self.result, *(source.element for source in self.sources))
         formulas = [term.formula for term in self.terms]
         return not (gathers or halves) and len(formulas) <= _SHORT_TERMS and LONG.isdisjoint(formulas)
-
-    @classmethod
-    def copy(cls, element: Type, access: Access) -> Expression:
-        return cls((Term(LOAD, (0,)),), (Source(element, access),), element)
 
 
 def expression_arguments(views: Sequence[View], steps: Sequence[int]) -> list[Argument]:

@@ -23,7 +23,10 @@ _LINE = 16
 
 @dataclass(frozen=True)
 class FewQueryAttention(Kernel):
-    """An item is one query of each of the `heads` that share their keys. The rest is as in `Attention`."""
+    """Fused attention for a few queries, with vectors along the keys.
+
+    An item is one query of each of the `heads` that share their keys. The rest is as in `Attention`.
+    """
 
     heads: int
     depth: int

@@ -25,8 +25,6 @@ from tensorbus_cpu._jit.llvm import (
 
 Formula: TypeAlias = Callable[..., Value]
 
-_ROUNDER = 1.5 * 2**23  # adding it leaves a whole number in the low bits
-
 
 def _variadic(combine: Callable[[Value, Value], Value]) -> Formula:
     return lambda *values: functools.reduce(combine, values)
@@ -37,7 +35,7 @@ def _intrinsic(name: str) -> Formula:
 
 
 def _safe_divisor(divisor: Value) -> Value:
-    """Lanes past a tensor's end hold 0, which would trap, and so would the least integer over -1."""
+    """The divisor with 1 in place of what could trap: 0, as in lanes past a tensor's end, and -1."""
     traps = divisor.eq(0) | divisor.eq(-1) if divisor.type.kind == "i" else divisor.eq(0)
     return select(traps, 1, divisor)
 
@@ -74,8 +72,8 @@ def _is_inf(x: Value, detect_negative: int = 1, detect_positive: int = 1) -> Val
 
 def _level(steps: Value, zero: Value, element: Type) -> Value:
     """Round to even, add the zero point, and saturate in at most 16 bits. NaN becomes the lowest value."""
-    lowest = _ROUNDER - (2 ** (element.bits - 1) if element.kind == "i" else 0)
-    shifted = steps + _ROUNDER + zero
+    lowest = maths.ROUNDER - (2 ** (element.bits - 1) if element.kind == "i" else 0)
+    shifted = steps + maths.ROUNDER + zero
     return minimum(select(shifted > lowest, shifted, lowest), lowest + 2**element.bits - 1)
 
 
@@ -164,7 +162,7 @@ FORMULAS: dict[str, Formula] = {
     "join_bfloat16": lambda *parts: _join(*map(bfloat16.narrow, parts)),
     "multiply_add": fma,
     "quantize": quantize,
-    "quantize_as_float": lambda steps, zero, element: _level(steps, zero, element) - _ROUNDER,
+    "quantize_as_float": lambda steps, zero, element: _level(steps, zero, element) - maths.ROUNDER,
     "view": Value.view,
     "round_to_half": lambda x: half.widen(half.narrow(x.to(F32))),
 }

@@ -13,7 +13,7 @@ from tensorbus_cpu._jit.tensors import View
 
 
 def checked_index(k: KernelFunction, index: Value, length: Value) -> Value:
-    """A negative index counts from the end, and one out of range fails the call."""
+    """Check an index against a length, or fail the call. A negative index counts from the end."""
     index = index.to(I64)
     with k.when((index < -length) | (index >= length)):
         k.fail()
@@ -31,7 +31,7 @@ def index_failure(indices: View, length: int) -> Callable[[Callable[[View], Arra
 
 @dataclass(frozen=True)
 class Gather(Kernel):
-    """An item is one picked row."""
+    """Copies rows by their indices. An item is one picked row."""
 
     element: Type
     index: Type
@@ -60,7 +60,7 @@ class Gather(Kernel):
 
 @dataclass(frozen=True)
 class Blend(Kernel):
-    """An item is one new row: the weighted sum of a few rows, whose indices are in range."""
+    """Interpolates rows. An item is one new row: a weighted sum of a few, whose indices are in range."""
 
     element: Type
 

@@ -40,7 +40,7 @@ _SHORT_RUN = 32
 
 
 class Tile(NamedTuple):
-    """The sums that are kept in registers."""
+    """The shape of the block of sums that a product keeps in registers."""
 
     rows: int
     vectors: int
@@ -79,7 +79,7 @@ def row_tiles(k: Function, height: Value, rows: int) -> Iterator[tuple[Value, Va
 
 @dataclass(frozen=True)
 class Gemm(Kernel):
-    """An item is one panel against one block of rows.
+    """A blocked matrix product with an epilogue. An item is one panel against one block of rows.
 
     Attributes:
         unroll: how many steps of depth make one turn of the inner loop.
@@ -287,7 +287,7 @@ class Gemm(Kernel):
 
 
 class BFloat16Gemm(Gemm):
-    """Both sides are words of two bfloat16, which `Gemm` moves as it moves floats."""
+    """`Gemm` in bfloat16. Both sides are words of two numbers, which it moves as it moves floats."""
 
     def multiply_add(self, left: Value, right: Value, total: Value) -> Value:
         return bfloat16.multiply_add(left, right, total)

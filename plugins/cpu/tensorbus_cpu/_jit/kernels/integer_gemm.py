@@ -75,7 +75,7 @@ class ByteSums:
 
 
 class IntegerGemm(Gemm):
-    """The epilogue's accumulator holds the bits of an int32."""
+    """The base of the integer products. The epilogue's accumulator holds the bits of an int32."""
 
     left: ClassVar[DType]
     right: ClassVar[DType]
@@ -93,7 +93,7 @@ class IntegerGemm(Gemm):
 
 
 class ShortGemm(IntegerGemm):
-    """A word is two int16, which hold any byte less any zero point."""
+    """A product of int16, two to a word, which hold any byte less any zero point."""
 
     left = right = np.dtype(np.int16)
 
@@ -104,7 +104,7 @@ class ShortGemm(IntegerGemm):
 
 
 class ByteGemm(IntegerGemm):
-    """A word is four bytes: unsigned on the left, which keeps its zero point, and signed on the right."""
+    """A product of uint8 by int8, four to a word. The left side keeps its zero point."""
 
     left, right = np.dtype(np.uint8), np.dtype(np.int8)
 
@@ -119,7 +119,7 @@ class ByteGemm(IntegerGemm):
 
 
 class SignedByteGemm(IntegerGemm):
-    """A word is four signed bytes, for Arm's dot product. The left side keeps its zero point."""
+    """A product of int8 by int8 on Arm's dot product. The left side keeps its zero point."""
 
     left = right = np.dtype(np.int8)
 

@@ -14,7 +14,7 @@ from tensorbus_cpu._jit.tensors import View
 
 @dataclass(frozen=True)
 class LayerNorm(Kernel):
-    """An item is a row. Without `centred` it is RMS normalisation."""
+    """Layer normalisation, or RMS normalisation if it is not `centred`. An item is one row."""
 
     element: Type
     centred: bool

@@ -18,7 +18,7 @@ _GATHERED_PIECE = 64  # few enough cache lines to stay in L1 until the next row 
 
 @dataclass(frozen=True)
 class Map(Kernel):
-    """An item is one piece of one row."""
+    """Evaluates an elementwise expression over a tensor. An item is one piece of one row."""
 
     expression: Expression
 

@@ -32,7 +32,7 @@ def pack_panels(matrices: Array, width: int, weights: Weights, dtype: DType = FL
 
 @dataclass(frozen=True)
 class Pack(Kernel):
-    """An item is one panel."""
+    """Packs an activation into `Gemm`'s panels in each run. An item is one panel."""
 
     element: Type
     width: int

@@ -1,4 +1,4 @@
-"""Integers that are a fixed step apart."""
+"""The kernel of Range: integers that are a fixed step apart."""
 
 from __future__ import annotations
 

@@ -51,7 +51,7 @@ class _Strided:
 
 @dataclass(frozen=True)
 class Recurrence(Kernel):
-    """An item is up to `ROWS` sequences in one direction."""
+    """Runs a recurrent cell over time. An item is up to `ROWS` sequences in one direction."""
 
     cell: Cell
     element: Type

@@ -19,6 +19,8 @@ _COLUMNS = 512
 
 
 class Reduction(NamedTuple):
+    """One kind of reduction: elements are prepared, combined from the `neutral` value, and finished."""
+
     neutral: float
     combine: Callable[[Value, Value], Value]
     prepare: Callable[[Value], Value] = lambda x: x
@@ -60,7 +62,10 @@ def reduce_row(
 
 @dataclass(frozen=True)
 class Reduce(Kernel):
-    """An item is a band of columns of one matrix, or a whole row if there is only one column."""
+    """Reduces the middle axis of a tensor.
+
+    An item is a band of columns of one matrix, or a whole row if there is only one column.
+    """
 
     element: Type
     name: str

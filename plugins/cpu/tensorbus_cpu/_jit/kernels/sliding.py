@@ -33,7 +33,9 @@ _PIXELS = 8
 
 @dataclass(frozen=True)
 class Sliding(Kernel):
-    """An item is a few neighbouring pixels of one output row, which share their loads.
+    """Depthwise convolution or pooling.
+
+    An item is a few neighbouring pixels of one output row, which share their loads.
 
     `taps`, `stride` and `dilation` are the window's along the row. A wide window is taken a tap at a time.
     """

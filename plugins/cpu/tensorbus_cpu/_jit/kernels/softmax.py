@@ -15,7 +15,7 @@ _PEAK = Reduction(-math.inf, maximum)  # may miss a NaN, which then spreads thro
 
 @dataclass(frozen=True)
 class Softmax(Kernel):
-    """An item is a row."""
+    """Softmax, or its `logarithm`, along the last axis. An item is one row."""
 
     element: Type
     logarithm: bool

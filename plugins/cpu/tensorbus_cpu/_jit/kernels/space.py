@@ -31,11 +31,12 @@ def space_table(axes: list[list[int]], operands: int) -> list[int]:
 
 
 def space(views: Sequence[View], axes: Sequence[int]) -> list[int]:
+    """The argument for a `Space` over these axes of some views."""
     return space_table(merged_axes(views, axes), len(views))
 
 
 class Space:
-    """Numbers the points of some axes in row-major order. Reads one argument."""
+    """Generates loops over the points of some axes, in row-major order. It reads one argument."""
 
     def __init__(self, k: KernelFunction, operands: int) -> None:
         self._k = k

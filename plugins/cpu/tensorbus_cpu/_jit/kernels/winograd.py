@@ -32,7 +32,10 @@ WHOLE_SCALE = 4
 
 
 class Matrices(NamedTuple):
-    """In one dimension, the outputs are `outputs @ ((weights @ taps) * (inputs @ patch))`."""
+    """Winograd's three transforms.
+
+    In one dimension, the outputs are `outputs @ ((weights @ taps) * (inputs @ patch))`.
+    """
 
     inputs: Array
     weights: Array
@@ -108,7 +111,10 @@ class _Tiles:
 
 @dataclass(frozen=True)
 class WinogradInput(Kernel):
-    """An item is a tile. The image is int16 if the `result` is, and otherwise float32."""
+    """Transforms patches of the image. An item is one tile.
+
+    An item is a tile. The image is int16 if the `result` is, and otherwise float32.
+    """
 
     size: int
     ragged_channels: bool
@@ -148,7 +154,7 @@ class WinogradInput(Kernel):
 
 @dataclass(frozen=True)
 class WinogradOutput(Kernel):
-    """An item is a tile.
+    """Transforms products back into pixels, and applies the epilogue. An item is one tile.
 
     The transforms would spread a NaN or an infinity over the tile, so one that has any is computed again
     from the definition. Only that reads the model's own weights, whose type is `element`. If that is an

@@ -52,6 +52,7 @@ class Function(Instructions):
     # Values and memory
 
     def vector(self, element: Type, number: float) -> Value:
+        """A constant vector of the target's width, with this number in every lane."""
         return self.constant(element.times(self.lanes), number)
 
     def variable(self, initial: Value | int) -> Variable:
@@ -62,6 +63,7 @@ class Function(Instructions):
         return value if count is None else select(self.mask(value.type.lanes, count), value, filler)
 
     def at(self, address: Value, element: Type) -> Pointer:
+        """A pointer to elements of a type at an integer address."""
         return Pointer(self, element, self.assign(f"inttoptr {address} to ptr"))
 
     def allocate(self, what: str) -> str:
@@ -102,6 +104,7 @@ class Function(Instructions):
         self._jump(test, after)
 
     def range(self, start: Value | int, stop: Value | int, step: Value | int = 1) -> Iterator[Value]:
+        """A generated counting loop. Yields its index once, to write the body."""
         counter = self.variable(start)
         body, after = self._labels(2)
         self._fork(counter.value < stop, body, after)

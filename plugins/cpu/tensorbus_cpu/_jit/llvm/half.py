@@ -1,4 +1,4 @@
-"""float16 lives in memory only: registers hold it as float32."""
+"""Conversions for float16, which exists only in memory: registers hold it as float32."""
 
 from __future__ import annotations
 

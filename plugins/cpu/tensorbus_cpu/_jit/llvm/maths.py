@@ -16,7 +16,8 @@ from tensorbus_cpu._jit.llvm.values import Value, fma, maximum, minimum, select
 
 _LN2_HIGH = 355 / 512  # so few bits that its product with an exponent is exact
 _LN2_LOW = math.log(2) - _LN2_HIGH
-_ROUNDER = 1.5 * 2**23  # adding this leaves the nearest integer in the low bits
+ROUNDER = 1.5 * 2**23
+"""Adding this to a float32 leaves the nearest integer in its low bits."""
 _ERFC_END = 4.0  # from here on, erf rounds to 1
 
 _GELU_END = 6.5  # from here on, GELU is within 1e-9 of Relu
@@ -75,10 +76,10 @@ def lesser_of(left: Value, right: Value) -> Value:
 
 
 def exp(x: Value) -> Value:
-    """2**(n - 1) times 2 exp(r): the halved power stays finite right up to the largest result."""
+    """e**x, as 2**(n - 1) times 2 exp(r). The halved power stays finite right up to the largest result."""
     x = minimum(maximum(x, -87.5), 88.8)
-    shifted = fma(x, 1 / math.log(2), _ROUNDER + 126)
-    n = shifted - (_ROUNDER + 126)
+    shifted = fma(x, 1 / math.log(2), ROUNDER + 126)
+    n = shifted - (ROUNDER + 126)
     r = fma(n, -_LN2_LOW, fma(n, -_LN2_HIGH, x))
     return fma(_approximate(_twice_exp_slope, r, -0.35, 0.35, 5), r, 2.0) * (shifted.view(I32) << 23).view(
         F32
@@ -86,7 +87,7 @@ def exp(x: Value) -> Value:
 
 
 def log(x: Value) -> Value:
-    """With x = m 2**n and m near 1, log m is 2 atanh((m - 1) / (m + 1))."""
+    """The natural logarithm. With x = m 2**n and m near 1, log m is 2 atanh((m - 1) / (m + 1))."""
     raw = x.view(I32)
     subnormal = raw < 1 << 23
     bits = select(subnormal, raw.to(F32).view(I32), raw)
@@ -100,7 +101,7 @@ def log(x: Value) -> Value:
 
 
 def log1p(x: Value) -> Value:
-    """For finite x. The quotient makes up for the rounding of the sum."""
+    """log(1 + x), for finite x. The quotient makes up for the rounding of the sum."""
     total = x + 1.0
     return select(total.eq(1.0), x, log(total) * (x / (total - 1.0)))
 
@@ -124,7 +125,7 @@ def tanh(x: Value) -> Value:
 
 
 def _erfc(size: Value) -> Value:
-    """For arguments that are not negative, with a small absolute error."""
+    """1 - erf(x) for x that is not negative, with a small absolute error."""
     slope = _approximate(_log_erfc_slope, size, 0, _ERFC_END, 7, _erfc_sensitivity)
     return select(size > _ERFC_END, 0.0, exp(slope * size))
 
@@ -148,20 +149,23 @@ def _exp2_slope(x: float) -> float:
 
 
 def _exp2(x: Value) -> Value:
-    """For arguments from -127, which gives 0, up to 127."""
-    shifted = x + (_ROUNDER + 127)
-    r = x - (shifted - (_ROUNDER + 127))
+    """2**x, for x from -127, which gives 0, up to 127."""
+    shifted = x + (ROUNDER + 127)
+    r = x - (shifted - (ROUNDER + 127))
     power = fma(_approximate(_exp2_slope, r, -0.5, 0.5, 4, abs), r, 1.0)
     return power * (shifted.view(I32) << 23).view(F32)
 
 
 def exp_of_negative(x: Value) -> Value:
-    """Cheaper than `exp`, for softmax: the error is small beside 1, though not beside a tiny result."""
+    """A cheaper `exp` for x <= 0, as in softmax. Its error is small beside 1, not beside a tiny result."""
     return _exp2(maximum(x * (1 / math.log(2)), -127.0))
 
 
 def gelu(x: Value) -> Value:
-    """x P(x) is (x + |x|) / 2 - |x| P(-|x|), and the normal distribution's tail has a smooth logarithm."""
+    """GELU, which is x P(x) for the normal distribution P.
+
+    x P(x) is (x + |x|) / 2 - |x| P(-|x|), and the normal distribution's tail has a smooth logarithm.
+    """
     size = minimum(abs(x), _GELU_END)
     tail = _exp2(_approximate(_log2_normal_tail, size, 0, _GELU_END, 6, _gelu_sensitivity))
     return fma(-size, tail, fma(abs(x), 0.5, x * 0.5))

@@ -15,7 +15,9 @@ _STORED = {BOOL: U8, F16: U16, BF16: U16}
 
 
 class Pointer:
-    """Offsets count elements. float16 is loaded and stored as float32, and a byte of bool as one bit.
+    """A pointer in generated code. Offsets count elements.
+
+    float16 is loaded and stored as float32, and a byte of bool as one bit.
 
     bfloat16 is stored from float32, and is only read as words of two, through a pointer to float32.
     """
@@ -51,7 +53,7 @@ class Pointer:
         return self.function.value(I64, f"ptrtoint {self} to i64")
 
     def load(self, lanes: int, count: Count = None) -> Value:
-        """Consecutive elements. Lanes past `count` are zero, and their memory is not touched."""
+        """Load consecutive elements. Lanes past `count` are zero, and their memory is not touched."""
         function, type = self.function, self._stored.times(lanes)
         if count is None:
             return self._from_memory(function.value(type, f"load {type}, {self}, align 1"))
@@ -60,7 +62,7 @@ class Pointer:
         return self._from_memory(loaded)
 
     def gather(self, lanes: int, stride: Value, count: Count = None) -> Value:
-        """Elements that lie `stride` apart. Lanes past `count` repeat the last."""
+        """Load elements that lie `stride` apart. Lanes past `count` repeat the last."""
         raw = self.cast(self._stored)
         vector = Value(self.function, self._stored.times(lanes), "poison")
         for lane in range(lanes):
@@ -70,6 +72,7 @@ class Pointer:
         return self._from_memory(vector)
 
     def store(self, value: Value, count: Count = None) -> None:
+        """Store a scalar or a vector, or only its first `count` lanes."""
         value = half.narrow(value) if self.element == F16 else value.to(U8) if self.element == BOOL else value
         value = bfloat16.narrow(value) if self.element == BF16 else value
         if value.type.scalar != self._stored:

@@ -13,7 +13,7 @@ _FLOATS = {16: "half", 32: "float", 64: "double"}
 
 
 class Type(NamedTuple):
-    """`kind` is NumPy's letter: f, i, u, b, or V for bfloat16. A scalar has one lane."""
+    """An LLVM scalar or vector type. `kind` is NumPy's letter: f, i, u, b, or V for bfloat16."""
 
     kind: str
     bits: int

@@ -229,7 +229,7 @@ def unify(*operands: Operand) -> list[Value]:
 
 
 def transposed(rows: Sequence[Value]) -> list[Value]:
-    """A square of vectors, turned by swapping ever larger blocks across its diagonal."""
+    """Transpose a square of vectors, by swapping ever larger blocks across its diagonal."""
     square, size, step = list(rows), len(rows), 1
     while step < size:
         low = [size + lane - step if lane & step else lane for lane in range(size)]
@@ -256,10 +256,10 @@ def fma(left: Operand, right: Operand, addend: Operand) -> Value:
 
 
 def maximum(value: Value, bound: Operand) -> Value:
-    """One instruction. A NaN in `value` stays, and one in `bound` is ignored."""
+    """The greater of two, in one instruction. A NaN in `value` stays, and one in `bound` is ignored."""
     return select(value < bound, bound, value)
 
 
 def minimum(value: Value, bound: Operand) -> Value:
-    """One instruction. A NaN in `value` stays, and one in `bound` is ignored."""
+    """The lesser of two, in one instruction. A NaN in `value` stays, and one in `bound` is ignored."""
     return select(value > bound, bound, value)

@@ -1,4 +1,4 @@
-"""From nodes to steps. Importing a module registers its operators."""
+"""Lowerings, which turn nodes into steps. Importing a module registers its operators."""
 
 from tensorbus_cpu._jit.lowerings import (  # noqa: F401
     block_weights,

@@ -1,4 +1,4 @@
-"""A product, any elementwise nodes, Softmax and a second product, as one kernel."""
+"""Finds attention (MatMul, elementwise nodes, Softmax and MatMul), and lowers it to one kernel."""
 
 from __future__ import annotations
 
@@ -24,8 +24,11 @@ from tensorbus_cpu._jit.tensors import BFLOAT16, FLOAT32, Tensor, View, per_word
 _FEWEST_QUERIES = 4  # with fewer, most lanes would be idle
 
 
-class Found(NamedTuple):
-    """`guard` is the IsNaN and Where with which PyTorch zeroes the weights of a fully masked query."""
+class AttentionNodes(NamedTuple):
+    """The nodes of one attention: both products, the `scoring` nodes between them, and the Softmax.
+
+    `guard` is the IsNaN and Where with which PyTorch zeroes the weights of a fully masked query.
+    """
 
     first: Node
     scoring: Sequence[Node]
@@ -40,8 +43,8 @@ class Found(NamedTuple):
 
 def find_attention(
     subgraph: Subgraph, rules: Mapping[Node, Lowering | Elementwise | None]
-) -> Iterator[Found]:
-    """Matches that share no node. `rules` says which nodes get native code."""
+) -> Iterator[AttentionNodes]:
+    """The subgraph's attention patterns, which share no node. `rules` says which nodes get native code."""
     taken: set[Node] = set()
     for node in subgraph.nodes:
         found = _match(subgraph, node, rules) if op_name(node) == "MatMul" else None
@@ -55,7 +58,7 @@ def _readers(subgraph: Subgraph, node: Node) -> list[Node]:
     return [] if subgraph.escapes(value) else list(dict.fromkeys(subgraph.consumers(value)))
 
 
-def _match(subgraph: Subgraph, first: Node, rules: Mapping[Node, object]) -> Found | None:
+def _match(subgraph: Subgraph, first: Node, rules: Mapping[Node, object]) -> AttentionNodes | None:
     path = [first]
     while len(readers := _readers(subgraph, path[-1])) == 1 and isinstance(rules[readers[0]], Elementwise):
         path += readers
@@ -67,7 +70,7 @@ def _match(subgraph: Subgraph, first: Node, rules: Mapping[Node, object]) -> Fou
     readers = _readers(subgraph, last)
     if list(map(op_name, readers)) != ["MatMul"] or readers[0].inputs[1] is last.outputs[0]:
         return None
-    found = Found(first, path[1:], softmax, guard, readers[0])
+    found = AttentionNodes(first, path[1:], softmax, guard, readers[0])
     return found if _fits(found) else None
 
 
@@ -81,7 +84,8 @@ def _nan_guard(subgraph: Subgraph, softmax: Node) -> list[Node]:
     return readers if in_order and zero is not None and zero.size == 1 and zero.item() == 0 else []
 
 
-def _fits(found: Found) -> bool:
+def _fits(found: AttentionNodes) -> bool:
+    """Whether the kernel can take the pattern's types, ranks and sizes."""
     operands = [*found.first.inputs, found.second.inputs[1]]
     results = [node.outputs[0] for node in (found.first, found.softmax, found.second)]
     if any(dtype_of(value) != FLOAT32 or len(shape_of(value)) < 2 for value in (*operands, *results)):
@@ -95,7 +99,7 @@ def _fits(found: Found) -> bool:
     )
 
 
-def _depth(found: Found) -> int:
+def _depth(found: AttentionNodes) -> int:
     queries, keys = map(shape_of, found.first.inputs)
     return next((size for size in (queries[-1], keys[-2]) if isinstance(size, int)), 0)
 
@@ -105,7 +109,7 @@ def attention_tile(program: Program) -> Tile:
 
 
 def has_few_queries(count: int, tile: Tile) -> bool:
-    """Whether they would leave so many of a tile's lanes idle that `FewQueryAttention` is quicker."""
+    """Whether so few queries would leave a tile's lanes idle that `FewQueryAttention` is quicker."""
     return 4 * count <= tile.width
 
 
@@ -134,7 +138,7 @@ class _Rounder:
         return [*words, copy], calls
 
 
-def lower_attention(program: Program, found: Found) -> None:
+def lower_attention(program: Program, found: AttentionNodes) -> None:
     def rows_of(value: Value | None, *, flipped: bool = False) -> Tensor:
         tensor = program.tensor(value)
         if flipped:

@@ -88,5 +88,5 @@ def _gather(program: Program, unit: Unit) -> None:
 
 @lowers("Transpose", accepts=lambda node: bool(dequantizer(node.inputs[0])) and is_fixed(node.inputs[0]))
 def _transpose_on_demand(program: Program, unit: Unit) -> None:
-    """A product may read the integers behind it, and the floats are then never made."""
+    """Put off a Transpose of dequantised weights, since a product may read the integers instead."""
     program.postponed[unit.result] = lambda: transpose(program, unit)

@@ -35,7 +35,7 @@ def has_fixed_weights(node: Node) -> bool:
 
 
 def biased_chain(program: Program, unit: Unit) -> Chain:
-    """A convolution's bias, and then its epilogue."""
+    """The chain that adds a convolution's bias, and then applies its epilogue."""
     node, chain = unit.node, Chain(program)
     term = chain.accumulator()
     if (bias := input_of(node, 2)) is not None:
@@ -47,18 +47,19 @@ def biased_chain(program: Program, unit: Unit) -> Chain:
 
 
 def weights_of(node: Node) -> tuple[Value, tuple[int, ...]]:
+    """A convolution's weights, and their shape."""
     weights = node.inputs[1]
     assert weights is not None
     return weights, info(weights).static_shape
 
 
 def _factor_type(program: Program, channels: int, filters: int) -> DType:
-    """For a group of these sizes, whose source is channels last."""
+    """The type that a group of these sizes is multiplied in, if its source is channels last."""
     return FLOAT32 if is_narrow(program.target, filters) else program.factor_type(channels)
 
 
-class _Product(NamedTuple):
-    """What Conv and ConvTranspose share: a padded source, and rows that are its pixels."""
+class PixelProduct(NamedTuple):
+    """A convolution as a matrix product, whose rows start at the pixels of a padded image."""
 
     kernel: Gemm | Dot
     groups: int
@@ -73,7 +74,7 @@ class _Product(NamedTuple):
         panels: Storage,
         results: list[View],
     ) -> Call:
-        """Rows start at every `steps`th pixel of `source`, and there are `pixels` along each axis."""
+        """The kernel call. Rows start at every `steps`th pixel of `source`, `pixels` along each axis."""
         batch, channels = source.shape[:2]
         strides = (channels // self.groups * source.strides[1], source.strides[0])
         starts = source.restrided(
@@ -89,7 +90,8 @@ class _Product(NamedTuple):
         )
 
 
-def _offsets(sizes: Sequence[int], strides: Sequence[int]) -> list[int]:
+def tap_offsets(sizes: Sequence[int], strides: Sequence[int]) -> list[int]:
+    """The offset of each position in a window of these sizes and strides."""
     offsets = [0]
     for size, stride in zip(sizes, strides, strict=True):
         offsets = [offset + index * stride for offset in offsets for index in range(size)]
@@ -98,6 +100,7 @@ def _offsets(sizes: Sequence[int], strides: Sequence[int]) -> list[int]:
 
 @lowers("Conv", accepts=has_fixed_weights, fixed_axes=lambda _: (1,))
 def convolution(program: Program, unit: Unit) -> None:
+    """Lower a Conv to a matrix product that reads the image in place, with no im2col copy."""
     node, given = unit.node, attributes(unit.node)
     weights, weight_shape = weights_of(node)
     source, groups = program.tensor(node.inputs[0]), given.get("group", 1)
@@ -131,7 +134,7 @@ def convolution(program: Program, unit: Unit) -> None:
 
     panels = program.weights.packed(weights, ("convolution", groups, planar, tile.width, factors), pack)
     target = program.define(unit.result, channels_last(source.rank))
-    product = _Product(program.load(kernel), groups, run)
+    product = PixelProduct(program.load(kernel), groups, run)
 
     @program.step(labelled("Conv", factors), unit.nodes)
     def bind(binder: Binder) -> Iterator[Call]:
@@ -147,7 +150,7 @@ def convolution(program: Program, unit: Unit) -> None:
             if padder is not None and (any(before + after) or not readable):
                 part, calls = padder.bordered(binder, part, before, after)
                 yield from calls
-            taps = _offsets(
+            taps = tap_offsets(
                 [weight_shape[a] for a in tap_axes], [part.strides[a] * gaps[a] for a in tap_axes]
             )
             views = results
@@ -158,7 +161,7 @@ def convolution(program: Program, unit: Unit) -> None:
 
 
 class _Span(NamedTuple):
-    """Positions along an axis. Unlike a `range`, it can hold traced sizes."""
+    """A range of positions along an axis. Unlike a `range`, it can hold traced sizes."""
 
     start: int
     length: int
@@ -201,7 +204,7 @@ def _has_few_phases(node: Node) -> bool:
 
 @lowers("ConvTranspose", accepts=_has_few_phases, fixed_axes=all_axes)
 def _transposed_convolution(program: Program, unit: Unit) -> None:
-    """Outputs that are a stride apart meet the same taps, so each such phase is an ordinary convolution."""
+    """Lower a ConvTranspose to one convolution for each phase: the outputs that lie a stride apart."""
     node, given = unit.node, attributes(unit.node)
     weights, weight_shape = weights_of(node)
     source, groups = program.tensor(node.inputs[0]), given.get("group", 1)
@@ -234,7 +237,7 @@ def _transposed_convolution(program: Program, unit: Unit) -> None:
 
     phases = {residues: phase_of(residues) for residues in itertools.product(*map(range, window.strides))}
     target = program.define(unit.result, order)
-    product = _Product(program.load(kernel), groups, channels)
+    product = PixelProduct(program.load(kernel), groups, channels)
 
     @program.step(labelled("ConvTranspose", factors), unit.nodes)
     def bind(binder: Binder) -> Iterator[Call]:

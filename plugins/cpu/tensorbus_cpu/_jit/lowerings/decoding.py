@@ -1,4 +1,4 @@
-"""The fused steps of attention over a cache."""
+"""Lowers the fused operators of attention over a cache: Rotate, AppendToCache and CausalAttention."""
 
 from __future__ import annotations
 

@@ -16,7 +16,7 @@ from tensorbus_cpu._jit.tensors import Order, Tensor, plain_order
 
 
 def lower_chain(program: Program, unit: Unit) -> None:
-    """A chain that is no other kernel's epilogue."""
+    """Lower a chain of elementwise nodes that is no other kernel's epilogue."""
     chain = Chain(program)
     chain.extend(unit.nodes)
     target = program.define(unit.result, leading_order(chain.operands, len(shape_of(unit.result))))
@@ -40,7 +40,7 @@ def _formula(chain: Chain, node: Node) -> int:
 
 
 def _cannot_fail(node: Node) -> bool:
-    """An integer divisor that may be zero is left to NumPy, which reports it."""
+    """Whether a division cannot fail. An integer divisor that may be zero is left to NumPy to report."""
     if dtype_of(node.inputs[0]).kind == "f":
         return node.op_type == "Div"
     divisor = constant(node.inputs[1])

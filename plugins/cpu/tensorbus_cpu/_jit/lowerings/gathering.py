@@ -20,7 +20,7 @@ from tensorbus_cpu._jit.tensors import FLOAT32, Order, Sizes, plain_order
 
 
 def _around(shape: Sizes, order: Order, axis: int) -> tuple[int, int, int]:
-    """A dense tensor as [outer, axis, inner]."""
+    """The sizes of a dense tensor, seen as [outer, axis, inner]."""
     sizes, position = [shape[each] for each in order], order.index(axis)
     return math.prod(sizes[:position]), shape[axis], math.prod(sizes[position + 1 :])
 
@@ -79,7 +79,7 @@ def _repeating_pad(program: Program, unit: Unit) -> None:
 def _resample(
     program: Program, unit: Unit, passes: Callable[[Binder, Sizes], list[Resampling]], *, blends: bool
 ) -> None:
-    """One pass for each axis that changes."""
+    """Add a step that resamples a tensor, in one pass for each axis that changes."""
     source = program.tensor(unit.node.inputs[0])
     order, dtype = source.order, source.dtype
     target = program.define(unit.result, order)

@@ -1,4 +1,4 @@
-"""The two sides of an integer product, in any of ONNX's three spellings."""
+"""The operands of an integer product, in any of ONNX's three spellings: integer, QLinear and QDQ."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ _DEEPEST = 2**31 // 255**2  # beyond this an int32 may overflow, where the float
 
 
 class Quantized(NamedTuple):
-    """`real` is the dequantised value, where the graph has one."""
+    """One quantised operand of a product. `real` is its dequantised value, where the graph has one."""
 
     integers: Value | None
     scale: Value | None
@@ -96,7 +96,7 @@ def centred(program: Program, weights: Quantized, axis: int) -> Array:
 
 
 def byte_shift(side: Quantized, dtype: DType) -> int:
-    """What brings the integers and their zero point into the range of a type of byte."""
+    """The offset that moves the integers and their zero point into the range of int8 or uint8."""
     return int(np.iinfo(dtype).min - np.iinfo(dtype_of(side.integers)).min)
 
 
@@ -181,6 +181,6 @@ def known_zero(side: Quantized, dtype: DType) -> int | None:
 
 
 def shifted_zero(chain: Chain, side: Quantized, dtype: DType) -> int:
-    """The same as a term in float32, whether or not it is constant."""
+    """The zero point of such activations as a float32 term, whether or not it is constant."""
     zero, shift = parameter(chain, side.zero), byte_shift(side, dtype)
     return chain.apply("Add", zero, chain.constant(shift)) if shift else zero

@@ -17,7 +17,7 @@ from tensorbus_cpu._jit.kernels.integer_gemm import IntegerGemm, ShortGemm
 from tensorbus_cpu._jit.kernels.pack import pack_panels
 from tensorbus_cpu._jit.llvm import F32, I32, Type
 from tensorbus_cpu._jit.lowerings import block_weights  # noqa: F401 - registered first, so tried last
-from tensorbus_cpu._jit.lowerings.convolution import _offsets, _Product
+from tensorbus_cpu._jit.lowerings.convolution import PixelProduct, tap_offsets
 from tensorbus_cpu._jit.lowerings.elementwise import lower_chain
 from tensorbus_cpu._jit.lowerings.integer_operands import (
     WORD,
@@ -30,8 +30,9 @@ from tensorbus_cpu._jit.lowerings.integer_operands import (
     operands,
     shifted_zero,
 )
+from tensorbus_cpu._jit.lowerings.matmul import with_last_innermost
 from tensorbus_cpu._jit.lowerings.quantization import can_dequantize, is_single, parameter
-from tensorbus_cpu._jit.lowerings.sliding import _slide
+from tensorbus_cpu._jit.lowerings.sliding import lower_sliding
 from tensorbus_cpu._jit.lowerings.winograd import lower_winograd, suits_integers, transformed_panels
 from tensorbus_cpu._jit.nodes import all_axes, dtype_of, input_of, shape_of
 from tensorbus_cpu._jit.program import Program
@@ -57,7 +58,7 @@ def _is_matrix_product(node: Node) -> bool:
 
 
 def _is_convolution(node: Node) -> bool:
-    """Each group must start at a word."""
+    """Whether the node is an integer convolution in which each group starts at a 32-bit word."""
     found = operands(node)
     if found is None:
         return False
@@ -65,7 +66,7 @@ def _is_convolution(node: Node) -> bool:
 
 
 def _is_depthwise(node: Node) -> bool:
-    """Floats must hold its sums exactly."""
+    """Whether the node is a depthwise integer convolution whose sums float32 holds exactly."""
     found = operands(node)
     if found is None:
         return False
@@ -84,7 +85,7 @@ def _feeds_product(node: Node) -> bool:
 
 @lowers("DequantizeLinear", accepts=_feeds_product)
 def _dequantize_on_demand(program: Program, unit: Unit) -> None:
-    """The product reads the integers, and so does any chain. Only another reader has the floats stored."""
+    """Put off a DequantizeLinear. Products and chains read its integers, so only others need floats."""
     program.inlined[unit.result] = unit.node
     program.postponed[unit.result] = lambda: lower_chain(program, unit)
 
@@ -124,7 +125,7 @@ def _total(chain: Chain, node: Node, weights: Array, kind: type[IntegerGemm], tr
 
 
 def _finish(chain: Chain, unit: Unit, total: int, trailing_axes: int) -> None:
-    """From the int32 sum to the node's result, and on through its epilogue."""
+    """Add the terms that turn the int32 sum into the node's result, and then its epilogue."""
     node, given, term = unit.node, attributes(unit.node), total
     left, right = _sides(node)
 
@@ -169,8 +170,7 @@ def _matrix_product(program: Program, unit: Unit) -> None:
     source = converted(program, node, left, kind.left)
     source = source.transposed((1, 0)) if attributes(node).get("transA") else source
     last, no_border = source.rank - 1, [0] * source.rank
-    order = (*(axis for axis in source.order if axis != last), last)
-    words = Words(program, node, left, source, order, depth % per_word != 0)
+    words = Words(program, node, left, source, with_last_innermost(source.order), depth % per_word != 0)
 
     chain = Chain(program)
     _finish(chain, unit, _total(chain, node, weights, kind, 0), 0)
@@ -210,14 +210,14 @@ def _convolution(program: Program, unit: Unit) -> None:
     _finish(chain, unit, _total(chain, node, weights, kind, rank - 2), rank - 2)
     target = program.define(unit.result, channels_last(rank))
     kernel = program.load(kind.of(tile, run, filters // groups, chain.expression(unit.result, 1)))
-    product = _Product(kernel, groups, run)
+    product = PixelProduct(kernel, groups, run)
 
     @program.step(f"{node.op_type}(int8)", unit.nodes)
     def bind(binder: Binder) -> Iterator[Call]:
         window = Window.of(given, source.sizes(binder.binding), weight_shape)
         image, calls = words.bind(binder, (0, 0, *window.begin), (0, 0, *window.overhang))
         gaps = [stride * gap for stride, gap in zip(image.strides[2:], window.dilations, strict=True)]
-        taps = _offsets(kernel_shape[:apart], gaps[:apart])
+        taps = tap_offsets(kernel_shape[:apart], gaps[:apart])
         yield from calls
         yield product.call(image, window.strides, window.output, taps, panels, chain.views(binder, target))
 
@@ -242,7 +242,7 @@ def _depthwise(program: Program, unit: Unit) -> None:
     packed = View(Storage(np.ascontiguousarray(weights, FLOAT32)), FLOAT32, (), ())
     source, chain = converted(program, node, left, FLOAT32), Chain(program)
     _finish(chain, unit, chain.apply("convert", chain.accumulator(), element=I32), len(kernel_shape))
-    _slide(program, unit, "weighted", chain, packed, (filters, 1, *kernel_shape), source)
+    lower_sliding(program, unit, "weighted", chain, packed, (filters, 1, *kernel_shape), source)
 
 
 def _pools_bytes(node: Node) -> bool:
@@ -257,4 +257,4 @@ def _max_pool(program: Program, unit: Unit) -> None:
     element = Type.of(dtype_of(node.outputs[0]))
     chain.define(node.outputs[0], chain.apply("convert", chain.accumulator(), element=element))
     chain.extend(unit.epilogue)
-    _slide(program, unit, "max", chain, source=source)
+    lower_sliding(program, unit, "max", chain, source=source)

@@ -75,7 +75,7 @@ def _product(program: Program, unit: Unit) -> None:
 
 
 def product_chain(program: Program, unit: Unit) -> Chain:
-    """Gemm's scaling and addend, and then the epilogue."""
+    """The chain that applies Gemm's `alpha` and addend, and then the epilogue."""
     node, given, chain = unit.node, attributes(unit.node), Chain(program)
     term = chain.accumulator()
     if given.get("alpha", 1) != 1:
@@ -93,7 +93,7 @@ def with_last_innermost(order: Order) -> Order:
 
 
 def result_order(program: Program, result: Value) -> Order:
-    """Write the result so that a Transpose after it leaves it in plain order, as attention's heads want."""
+    """The order to store a result in, so that a Transpose after it, as of attention's heads, is free."""
     rank, readers = len(shape_of(result)), program.subgraph.consumers(result)
     if rank and len(readers) == 1 and readers[0].op_type == "Transpose" and not readers[0].domain:
         wanted = permutation(readers[0])

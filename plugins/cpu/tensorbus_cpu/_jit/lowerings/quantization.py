@@ -94,7 +94,7 @@ def _dequantize(chain: Chain, node: Node) -> int:
 
 @lowers("QuantizeLinear", "DequantizeLinear", accepts=lambda node: is_fixed(node.outputs[0]))
 def _of_constants(program: Program, unit: Unit) -> None:
-    """Computed once, and only for a reader that does not pack it or use the integers."""
+    """Put off a node on constants until a reader wants its result as it is, and then compute it once."""
 
     def compute() -> None:
         storage = program.weights.packed(unit.result, "dense", lambda array: np.require(array, None, "C"))

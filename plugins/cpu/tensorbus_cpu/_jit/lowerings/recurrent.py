@@ -15,6 +15,7 @@ from tensorbus_cpu._jit.kernels.gemm import Gemm, Tile
 from tensorbus_cpu._jit.kernels.pack import pack_panels
 from tensorbus_cpu._jit.kernels.recurrent import GATES, PANEL_VECTORS, Cell, Recurrence
 from tensorbus_cpu._jit.llvm import F32, Type
+from tensorbus_cpu._jit.lowerings.matmul import with_last_innermost
 from tensorbus_cpu._jit.nodes import dtype_of, input_of, on_floats
 from tensorbus_cpu._jit.program import Program
 from tensorbus_cpu._jit.registry import Unit, lowers
@@ -28,6 +29,7 @@ _ADD_BIAS = Expression(
 
 
 def _is_plain(node: Node) -> bool:
+    """Whether the node has fixed weights and the usual activations, and no clip, lengths or peepholes."""
     given, usual = attributes(node), _ACTIVATIONS[node.op_type]
     if any(name.lower() != usual[n % len(usual)] for n, name in enumerate(given.get("activations") or ())):
         return False
@@ -83,7 +85,7 @@ def _recurrent(program: Program, unit: Unit) -> None:
     batch_first = bool(given.get("layout"))
     to_usual = (1, 0, 2) if batch_first else (0, 1, 2)
     source = program.tensor(node.inputs[0])
-    source = program.arranged(source, (*(axis for axis in source.order if axis != 2), 2), node, FLOAT32)
+    source = program.arranged(source, with_last_innermost(source.order), node, FLOAT32)
     given_states = [input_of(node, _FIRST_STATE + n) for n in range(2 if cell == "LSTM" else 1)]
     initial = [
         None if state is None else program.arranged(program.tensor(state), plain_order(3), node)

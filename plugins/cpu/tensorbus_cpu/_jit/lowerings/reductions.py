@@ -21,7 +21,7 @@ _NAMES = {f"Reduce{name}": name for name in REDUCTIONS} | {
 
 
 def _reduced_axes(node: Node) -> set[int] | None:
-    """None if they are not known before a run."""
+    """The axes that a node reduces, or None if they are not known before a run."""
     rank = len(shape_of(node.inputs[0]))
     if node.op_type.startswith("Global"):
         return set(range(2, rank))

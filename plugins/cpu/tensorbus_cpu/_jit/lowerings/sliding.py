@@ -38,7 +38,7 @@ def _depthwise(program: Program, unit: Unit) -> None:
 
     weights, shape = weights_of(unit.node)
     packed = View(program.weights.packed(weights, "depthwise", pack), FLOAT32, (), ())
-    _slide(program, unit, "weighted", biased_chain(program, unit), packed, shape)
+    lower_sliding(program, unit, "weighted", biased_chain(program, unit), packed, shape)
 
 
 @lowers("MaxPool", "AveragePool", accepts=_is_pool, fixed_axes=all_axes)
@@ -49,7 +49,7 @@ def _pool(program: Program, unit: Unit) -> None:
         term = chain.apply("Div", term, chain.load(_taps_counted(program.tensor(node.inputs[0]), node)))
     chain.define(node.outputs[0], term)
     chain.extend(unit.epilogue)
-    _slide(program, unit, "max" if node.op_type == "MaxPool" else "sum", chain)
+    lower_sliding(program, unit, "max" if node.op_type == "MaxPool" else "sum", chain)
 
 
 def _taps_counted(source: Tensor, node: Node) -> Tensor:
@@ -65,7 +65,7 @@ def _taps_counted(source: Tensor, node: Node) -> Tensor:
     return Tensor(Storage(contents=counts), FLOAT32, shape, plain_order(len(shape)), sizes)
 
 
-def _slide(
+def lower_sliding(
     program: Program,
     unit: Unit,
     combine: Combine,
@@ -74,6 +74,7 @@ def _slide(
     weight_shape: tuple[int, ...] | None = None,
     source: Tensor | None = None,
 ) -> None:
+    """Add the step of a depthwise convolution or a pooling, with `chain` as its epilogue."""
     node, given = unit.node, attributes(unit.node)
     source = source or program.tensor(node.inputs[0])
     order, channels = channels_last(source.rank), shape_of(node.outputs[0])[1]

@@ -119,7 +119,7 @@ def lower_winograd(
     size: int,
     factors: DType,
 ) -> None:
-    """Add the step. `source` is channels last, and `storage` holds the `transformed_panels`.
+    """Add a Winograd step. `source` is channels last, and `storage` holds the `transformed_panels`.
 
     `plain_weights` are read only for a tile that is not finite, so for integers any array of them will do.
     """
