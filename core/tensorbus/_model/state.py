@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
+from tensorbus._contract import GrowingArray
 from tensorbus._device import heap_of, is_lost, to_host
 from tensorbus._graph import Array, StateTie, Symbol, info
 from tensorbus._locks import fork_safe_lock
@@ -201,7 +202,8 @@ class State(Mapping[str, Array]):
             taken = [*inputs, *results[:split]]
             self._tensors = [owned(tensor, taken) for tensor in results[split:]]
             outputs = [
-                np.array(t) if any(t is kept for kept in self._tensors) else t for t in results[:split]
+                np.array(t) if type(t) is GrowingArray or any(t is kept for kept in self._tensors) else t
+                for t in results[:split]
             ]
             del results
         self._collect()

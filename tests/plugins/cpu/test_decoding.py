@@ -132,6 +132,18 @@ def test_a_request_that_fails_after_the_cache_has_grown_commits_nothing(length):
     check_step(loaded, model, step(2, 7), loaded.state)
 
 
+@pytest.mark.parametrize("source", ["past.0.key", "present.0.key"])
+def test_changing_an_output_that_repeats_the_cache_leaves_the_state_alone(source):
+    model = decoder()
+    model.graph.node.append(onnx.helper.make_node("Identity", [source], ["copy"]))
+    model.graph.output.add(name="copy")
+    loaded = tensorbus.load(model, state=CACHE)
+    loaded.run(step(3, 3))
+    expected = onnxruntime_outputs(model, step(1, 4) | dict(loaded.state))["present.0.key"]
+    loaded.run(step(1, 4))["copy"][...] = 0
+    np.testing.assert_allclose(loaded.state["past.0.key"], expected, atol=1e-5)
+
+
 def test_a_padded_batch_with_state_is_as_without():
     model = decoder()
     tied, plain = tensorbus.load(model, state=CACHE), tensorbus.load(model, options={"cpu": {"jit": False}})
