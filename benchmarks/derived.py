@@ -24,7 +24,7 @@ suppress (float[1, 100, 4] all_boxes, float[1, 91, 100] all_scores)
 
 
 def quantize_statically(source: Path, target: Path, samples: Iterable[dict[str, Any]]) -> None:
-    """The QDQ form, with a scale for each filter, from ONNX Runtime's quantiser."""
+    """Write the QDQ form, with a scale for each filter, with ONNX Runtime's quantiser."""
     from onnxruntime.quantization import quantize_static
 
     remaining = iter(samples)
@@ -32,7 +32,7 @@ def quantize_statically(source: Path, target: Path, samples: Iterable[dict[str, 
 
 
 def to_half(source: Path, target: Path) -> None:
-    """float16 throughout, outputs too, from ONNX Runtime's converter."""
+    """Write the model in float16 throughout, outputs too, with ONNX Runtime's converter."""
     import onnx
     from onnxruntime.transformers.float16 import convert_float_to_float16
     from onnxruntime.transformers.onnx_model import OnnxModel
@@ -42,8 +42,19 @@ def to_half(source: Path, target: Path) -> None:
     onnx.save(model, target)
 
 
+def with_float_activations(source: Path, target: Path) -> None:
+    """Write the same packed weights without ``accuracy_level``, so that no product rounds its input."""
+    import onnx
+
+    model = onnx.load(source)
+    for node in model.graph.node:
+        for attribute in [each for each in node.attribute if each.name == "accuracy_level"]:
+            node.attribute.remove(attribute)
+    onnx.save(model, target, save_as_external_data=True, location=f"{target.name}.data")
+
+
 def with_suppression(source: Path, target: Path) -> None:
-    """A detector's ``boxes`` and ``scores``, through NonMaxSuppression."""
+    """Write a detector whose ``boxes`` and ``scores`` go on through NonMaxSuppression."""
     import onnx
 
     model, head = onnx.load(source), onnx.parser.parse_model(_SUPPRESSION)

@@ -16,7 +16,10 @@ from torch import Tensor
 
 @dataclass
 class Recipe:
-    """`forward` takes the model and the `inputs`. `axes` names the dynamic axes of inputs."""
+    """How to export one model.
+
+    `forward` takes the model and the `inputs`. `axes` names the dynamic axes of inputs.
+    """
 
     model: torch.nn.Module
     forward: Callable[..., Tensor | tuple[Tensor, ...]]

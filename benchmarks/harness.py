@@ -30,6 +30,8 @@ CLOCKS: dict[str, Clock] = {"wall": time.perf_counter, "cpu": cpu_time}
 
 @dataclass(frozen=True)
 class Settings:
+    """What the command line chose, with the timing methods that follow from it."""
+
     chosen: Sequence[str]
     threads: Sequence[int]
     budget: float

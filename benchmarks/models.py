@@ -23,6 +23,8 @@ Tensors = dict[str, NDArray[Any]]
 
 @dataclass(frozen=True)
 class Case:
+    """A real model, with a maker of its inputs and the error that its answers may have."""
+
     name: str
     source: Source
     file: str
@@ -30,8 +32,8 @@ class Case:
     allowed_error: float = 1e-3
     """The greatest `answer_error` from ONNX Runtime's answer."""
     float_case: str | None = None
-    """For a quantised model, the case that it was made from. Rounding flips spread through such a model,
-    so `allowed_error` is then a multiple of ONNX Runtime's own distance from the float answer."""
+    """For a model that rounds its activations, a case that does not. Rounding flips spread through such a
+    model, so `allowed_error` is then a multiple of ONNX Runtime's own distance from the float answer."""
     refused_by: str | None = None
     """A peer that cannot load the model."""
 
@@ -222,11 +224,21 @@ TRACED_CASES = _by_name(
 _SMOL, _SMOL_INT4 = (LanguageModel("HuggingFaceTB/SmolLM2-135M-Instruct", kind) for kind in ("fp32", "int4"))
 _smol_prompt = partial(_smol_step, length=128, past=0)
 
+
+def _unrounded_smol(target: Path) -> None:
+    derived.with_float_activations(_SMOL_INT4.folder() / "model.onnx", target)
+
+
+# The 4-bit weights alone put some outputs 0.7 from the float model's, which would hide a wrong kernel.
+_EXACT = "smol-int4-float"
+
 LARGE_CASES = _by_name(
     Case("smol", _SMOL, "model.onnx", _smol_step),
     Case("smol-128", _SMOL, "model.onnx", _smol_prompt),
-    Case("smol-int4", _SMOL_INT4, "model.onnx", _smol_step, 1.1, "smol", refused_by="openvino"),
-    Case("smol-int4-128", _SMOL_INT4, "model.onnx", _smol_prompt, 1.1, "smol-128", refused_by="openvino"),
+    Case(_EXACT, Derived(_EXACT, _unrounded_smol), "model.onnx", _smol_step, refused_by="openvino"),
+    # Over one token, rounding flips move either engine's distance by up to a third from input to input.
+    Case("smol-int4", _SMOL_INT4, "model.onnx", _smol_step, 1.4, _EXACT, refused_by="openvino"),
+    Case("smol-int4-128", _SMOL_INT4, "model.onnx", _smol_prompt, 1.1, _EXACT, refused_by="openvino"),
     Case("minilm-512", _MINILM, "model.onnx", partial(_tokens, length=512)),
     Case("minilm-32x64", _MINILM, "model.onnx", partial(_tokens, batch=32, length=64)),
 )

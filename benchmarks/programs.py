@@ -49,7 +49,7 @@ def ocr(lines: str = "30") -> Job:
 
 
 def speak(*sentences: str) -> Job:
-    """Without noise, so that two runs say the same."""
+    """Synthesise speech with Piper, without noise, so that two runs say the same."""
     from huggingface_hub import hf_hub_download
     from piper import PiperVoice, SynthesisConfig
 
@@ -91,7 +91,7 @@ def voice_activity(recording: str) -> Job:
 
 
 def embed() -> Job:
-    """In two worker processes."""
+    """Embed sentences with fastembed, in two worker processes."""
     from fastembed import TextEmbedding
     from fastembed.common.model_description import ModelSource, PoolingType
 
@@ -120,7 +120,7 @@ def transcribe_with_optimum(recording: str, whisper: str) -> Job:
 
 
 def embed_with_optimum() -> Job:
-    """Through IO binding, on pointers to PyTorch's tensors."""
+    """Embed sentences with Optimum, through IO binding on pointers to PyTorch's tensors."""
     from optimum.onnxruntime import ORTModelForFeatureExtraction
     from transformers import AutoTokenizer
 

@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import json
 import logging
-import os
 import subprocess
 import sys
 import tempfile
@@ -98,7 +97,7 @@ MODELS: dict[str, tuple[str, Callable[[np.random.Generator], Tensors]]] = {
 
 
 def peer_quantize(source: Path, target: Path, samples: list[Tensors], activations: str) -> None:
-    """As its manual advises: pre-processed first, with a scale for each filter."""
+    """Quantise as ONNX Runtime's manual advises: pre-processed first, with a scale for each filter."""
     from onnxruntime.quantization import QuantType, quant_pre_process, quantize_static
 
     model = onnx.load(source)
@@ -132,6 +131,7 @@ def answers(engine: type[Engine], path: Path, samples: list[Tensors]) -> np.ndar
 
 
 def compare(name: str, count: int, threads: int | None, folder: Path) -> bool:
+    """Quantise one model with both tools, print their errors, and say whether ours met its targets."""
     case, make = MODELS[name]
     source, target, rng = CASES[case].path(), folder / "quantised.onnx", np.random.default_rng(0)
     unseen, samples = ([make(rng) for _ in range(number)] for number in (UNSEEN, count))
@@ -179,7 +179,6 @@ def compare(name: str, count: int, threads: int | None, folder: Path) -> bool:
 @click.option("--samples", default=64, show_default=True, type=click.IntRange(2), help="For calibration.")
 @click.option("--threads", type=click.IntRange(1), help="For Tensorbus. [default: all cores]")
 def main(names: tuple[str, ...], samples: int, threads: int | None) -> None:
-    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
     logging.disable(logging.WARNING)  # the peer has advice for every tensor
     with tempfile.TemporaryDirectory() as folder:
         passed = [compare(name, samples, threads, Path(folder)) for name in names or MODELS]

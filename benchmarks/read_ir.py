@@ -7,7 +7,6 @@ The exit status is 1 if a target is missed.
 from __future__ import annotations
 
 import argparse
-import os
 import statistics
 import sys
 import tempfile
@@ -26,7 +25,6 @@ MOST_MEMORY, MOST_SECONDS = 30 * MIB, 0.2
 
 
 def write_model(path: Path, layers: int, width: int) -> None:
-    os.environ["OPENVINO_TELEMETRY_OPTOUT"] = "1"
     import openvino as ov
 
     op, rng = ov.opset13, np.random.default_rng(0)

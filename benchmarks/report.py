@@ -32,6 +32,8 @@ class WrongAnswerError(Exception):
 
 @dataclass
 class Row:
+    """One case's figures and errors by engine, or why it failed."""
+
     label: str
     values: dict[str, float] = field(default_factory=dict)
     """By column, in seconds, bytes or plain fractions."""
@@ -57,6 +59,8 @@ class Row:
 
 @dataclass
 class Table:
+    """The rows of one benchmark, with their ratios and a summary."""
+
     title: str
     unit: str
     compare: bool = True

@@ -125,7 +125,6 @@ class Derived(Source):
 
 def _export(name: str, arguments: list[str]) -> None:
     python = os.environ.get("TENSORBUS_EXPORT_PYTHON") or sys.executable
-    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
     # -P, or this folder's modules would shadow those that torch imports.
     _call(
         [python, "-P", *arguments],

@@ -23,7 +23,10 @@ TURN = 8
 
 @dataclass(frozen=True)
 class Stream:
-    """`request` makes the inputs from the case, a size, and the answer to the request before, if any."""
+    """A case and the sizes of its requests, in order.
+
+    `request` makes the inputs from the case, a size, and the answer to the request before, if any.
+    """
 
     case: Case
     request: Callable[[Case, int, Tensors], Tensors]

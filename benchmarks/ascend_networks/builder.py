@@ -9,7 +9,9 @@ import onnx_ir as ir
 
 
 class Network:
-    """Batch normalisation after a convolution is left out, as exporters fold it.
+    """Builds one network's graph, layer by layer, with constant weights.
+
+    Batch normalisation after a convolution is left out, as exporters fold it.
 
     `quantised` gives QDQ products.
     """

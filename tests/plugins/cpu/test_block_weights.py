@@ -6,6 +6,7 @@ import pytest
 
 import tensorbus
 from tensorbus.errors import ExecutionError
+from tensorbus_cpu._jit import target
 from tests.core.ops.nn.harness import Fixed, node_model
 from tests.helpers import normal, onnxruntime_outputs, relative_error, text_model
 
@@ -54,6 +55,13 @@ def test_rounded_activations_are_as_exact_as_onnx_runtimes():
     exact, theirs = (onnxruntime_outputs(n_bits(4, 32, True, level), feed)["y0"] for level in (0, 4))
     ours = load(n_bits(4, 32, True, 4)).run(feed)["y0"]
     assert relative_error(ours, exact) <= 1.05 * relative_error(theirs, exact)
+
+
+@pytest.mark.skipif("avx2" not in target.host_targets(), reason="needs AVX2")
+def test_accuracy_level_4_multiplies_in_integers():
+    model = load(n_bits(4, 32, False, 4), "avx2")
+    model.run({"x0": normal(1, 2, 128)})
+    assert labels(model) == ["MatMul(int4 x int8)"]
 
 
 @pytest.mark.parametrize("poison", [np.nan, np.inf])
