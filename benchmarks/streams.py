@@ -14,7 +14,7 @@ import numpy as np
 from benchmarks.engines import ENGINES, OURS, Engine
 from benchmarks.harness import CLOCKS, Clock, Expectation, Settings, wait_for_spinning_threads
 from benchmarks.models import ALL_CASES, Case, Tensors, answer_error
-from benchmarks.report import Row, Table
+from benchmarks.report import Row, Table, WrongAnswerError
 
 PEER = "onnxruntime"
 TURN = 8
@@ -117,9 +117,13 @@ def _check(row: Row, stream: Stream, answers: Mapping[str, list[Tensors]]) -> No
         return
     # Rounding flips move the distance from request to request, so it is taken over all of them.
     engine = ENGINES[PEER](ALL_CASES[case.float_case].path(), 1)
-    exact = _joined([answer for _, answer in _play(engine, stream, stream.sizes, time.perf_counter)])
-    allowed = case.allowed_error * answer_error(_joined(answers[PEER]), exact)
-    row.check(OURS, _joined(answers[OURS]), Expectation(exact, allowed))
+    exact = [answer for _, answer in _play(engine, stream, stream.sizes, time.perf_counter)]
+    allowed = case.allowed_error * answer_error(_joined(answers[PEER]), _joined(exact))
+    row.check(OURS, _joined(answers[OURS]), Expectation(_joined(exact), allowed))
+    # A few requests make most of that distance, so a small fault in all of them shows only in the median.
+    own, peers = (statistics.median(map(answer_error, answers[name], exact)) for name in (OURS, PEER))
+    if own > case.allowed_error * peers:
+        raise WrongAnswerError(f"{OURS} is off by {own:.2g} in the median request, and {PEER} by {peers:.2g}")
 
 
 def _joined(answers: list[Tensors]) -> Tensors:
