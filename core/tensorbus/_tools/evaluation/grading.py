@@ -85,7 +85,8 @@ def _changed_results(row: Row, config: Config) -> Iterator[Finding]:
     if "agreement" not in row.figures:
         return
     highest, agreement = row.intervals["agreement"][1], format_figure("agreement", row.figures["agreement"])
-    reason = f"only {agreement} of the results agree with {row.baseline}{_measure(row, _needed(row, config))}"
+    share = f"only {agreement}" if row.figures["agreement"] else "none"
+    reason = f"{share} of the results agree with {row.baseline}{_measure(row, _needed(row, config))}"
     if row.empty and row.changed:
         reason += f", and {row.changed:,} of the {row.samples - row.empty:,} with a finding changed"
     if row.changed > _MOST_CHANGED * (row.samples - row.empty) or highest < _FAILING_AGREEMENT:
