@@ -95,7 +95,8 @@ def _array_rows(data: bytes, folder: Path) -> None:
 def _labels(data: bytes, folder: Path) -> None:
     path = _file(folder, "labels.npy" if data.startswith(b"\x93") else "labels.csv", data)
     names, settings = ["a.png", "cat/b.png", "c.png"], parse(DataSettings, {"path": str(folder)})
-    list(LabelFile(path, settings, names, len(names)).labels(iter(names)))
+    are_text = len(data) % 2 == 1
+    list(LabelFile(path, settings, names, len(names), are_text).labels(iter(names)))
 
 
 def _request(data: bytes, folder: Path) -> None:

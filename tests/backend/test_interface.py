@@ -9,6 +9,8 @@ import pytest
 from tensorbus import ConfigError, InputError, onnx_backend
 from tests.helpers import normal, text_model
 
+pytestmark = pytest.mark.thorough
+
 MODEL = text_model(
     "g (float[N] a, float[N] b) => (float[N] sum, float[N] gap) { sum = Add(a, b) gap = Sub(a, b) }"
 )

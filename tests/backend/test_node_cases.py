@@ -6,6 +6,8 @@ from tests.backend.operator_table import PAGE, current_page
 from tests.backend.outcomes import by_default, faults, without_reference
 from tests.backend.suite import known_failures
 
+pytestmark = pytest.mark.thorough
+
 
 @pytest.mark.parametrize(
     ("outcomes", "sections", "floor"),

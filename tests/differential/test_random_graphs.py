@@ -11,6 +11,8 @@ from tests.differential.judge import Judge
 from tests.differential.setups import Setup, setups_for
 from tests.helpers import normal, text_model
 
+pytestmark = pytest.mark.thorough
+
 SEEDS = range(70)
 
 

@@ -10,6 +10,8 @@ import tensorbus
 from benchmarks import scaling
 from tests.helpers import normal, text_model
 
+pytestmark = pytest.mark.thorough
+
 
 @pytest.mark.parametrize("layout", scaling.LAYOUTS)
 def test_nothing_recurses_along_a_graph(layout):

@@ -7,6 +7,8 @@ import pytest
 
 from tests.project.commands import run
 
+pytestmark = pytest.mark.thorough
+
 APP = """
 import numpy as np
 import onnxruntime

@@ -80,6 +80,7 @@ def test_with_fallback_no_failed_call_costs_an_answer(mock_device, tensorbus_run
 @pytest.mark.filterwarnings("ignore::tensorbus.TensorbusWarning")
 @pytest.mark.parametrize("effect", ["fail", "lose"])
 @pytest.mark.parametrize("at", ["allocate", "copy", "launch"])
+@pytest.mark.thorough
 def test_any_installed_device_recovers(device, at, effect):
     inputs = {"pixels": np.load(DIGITS / "samples.npy")[:1]}
     with tensorbus.load(DIGITS / "digits.onnx", list(dict.fromkeys([device, "cpu"]))) as model:

@@ -135,6 +135,7 @@ def interrupted(work, nth):
 @pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
 @pytest.mark.parametrize("concurrency", [1, 2, None])
 @pytest.mark.parametrize("step", ["run", "recover", "close"])
+@pytest.mark.thorough
 def test_ctrl_c_at_any_moment_leaves_a_model_that_runs_and_closes(mock_device, step, concurrency):
     npu = mock_device("npu", workspace_bytes=64, concurrency=concurrency)
     runtime, pool = tensorbus.Runtime(), ThreadPoolExecutor(1)  # another thread would meet a stranded lock
@@ -220,6 +221,7 @@ def test_a_child_that_is_forked_during_a_launch_runs_and_closes(monkeypatch, lau
 
 @posix
 @pytest.mark.parametrize("seed", [1, 2])
+@pytest.mark.thorough
 def test_under_stress_nothing_hangs_leaks_or_answers_wrongly(seed):
     command = [sys.executable, "-m", "tests.core.executor.stress", str(seed), "1500"]
     done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, timeout=10 * AMPLE)

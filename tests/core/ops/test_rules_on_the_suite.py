@@ -7,6 +7,8 @@ from tensorbus._ops import builtin_operators
 from tests.backend.suite import as_arrays, assert_similar, known_failures, node_cases, op_name
 from tests.core.ops.nn.harness import interpret
 
+pytestmark = pytest.mark.thorough
+
 
 def is_one_defined_node(model):
     [first, *others] = model.graph.node

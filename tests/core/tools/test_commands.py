@@ -225,6 +225,7 @@ def test_compare_judges_the_guessed_inputs_that_ran_and_not_those_that_failed(
     assert layer["so_far"] == 0
 
 
+@pytest.mark.thorough
 def test_compare_and_fix_reach_into_loops_and_branches_on_several_devices(project):
     project.model(
         """g (float[N, 16] x, bool c) => (float[N, 16] y) {

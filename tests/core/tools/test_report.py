@@ -70,6 +70,7 @@ def test_a_long_graph_is_grouped_by_scope_and_a_wrong_one_fails_on_its_chip(proj
 
 
 @pytest.mark.skipif(not shutil.which("chromium") and not os.environ.get("CI"), reason="needs chromium")
+@pytest.mark.thorough
 def test_chromium_draws_every_chart_and_runs_no_name(page):
     quiet = "--disable-gpu --disable-quic --no-first-run --disable-background-networking --disable-sync"
     flags = [*quiet.split(), "--disable-component-update", f"--user-data-dir={page.parent / 'profile'}"]

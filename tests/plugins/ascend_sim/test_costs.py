@@ -11,6 +11,8 @@ from tensorbus_ascend_sim import build_om
 from tensorbus_ascend_sim._davinci.cost import SPREAD
 from tests.plugins.ascend_sim.support import dense, graph, load
 
+pytestmark = pytest.mark.thorough
+
 
 def test_the_spread_that_users_are_told_is_that_of_the_unfitted_rows():
     assert not {row.network for row in FITTED} & {row.network for row in UNFITTED}

@@ -11,6 +11,7 @@ from tests.helpers import normal, onnxruntime_outputs, relative_error, text_mode
 from tests.plugins.ascend_sim.support import dense, graph, half, load, residual
 
 
+@pytest.mark.thorough
 class TestConformance(DeviceConformance):
     device = "ascend_sim"
     depth = "quick"

@@ -210,6 +210,7 @@ class EmulatedSdot(EmulatedVnni):
 
 @pytest.mark.parametrize("name", [name for name in GRAPHS if name.endswith("full weights")])
 @pytest.mark.parametrize("kind", [EmulatedVnni, EmulatedSdot])
+@pytest.mark.thorough
 def test_bytes_are_exact_on_full_weights_where_sums_do_not_saturate(name, kind, monkeypatch):
     monkeypatch.setattr(integer_gemm.IntegerGemm, "for_weights", lambda *_: kind)
     check(GRAPHS[name])

@@ -23,6 +23,7 @@ BOTH = ("gna_sim", "cpu")
 MLP = model_of({"x": (1, 40)}, "a = MatMul(x, w)  b = Relu(a)  y = MatMul(b, v)", w=(40, 96), v=(96, 5))
 
 
+@pytest.mark.thorough
 class TestConformance(DeviceConformance):
     device = "gna_sim"
     depth = "quick"

@@ -8,6 +8,8 @@ from tensorbus._ops.parts import RECIPES
 from tests.backend.suite import as_arrays, assert_similar, known_failures, node_cases
 from tests.core.ops.parts.devices import BASICS, Few, load
 
+pytestmark = pytest.mark.thorough
+
 # Indices and types that the recipes leave alone, and logarithms of 1e-8 that float32 rounds to zero.
 LEFT_OUT = ("with_argmax", "bool", "sequence", "identity_opt", "small_log_probability")
 ALSO_NEEDED = {"ReduceLogSum": "Log", "LpPool": "Pow", "GlobalLpPool": "Pow"}

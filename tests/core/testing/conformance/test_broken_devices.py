@@ -9,6 +9,8 @@ from tensorbus.testing.conformance import _kit
 from tests.core.testing.conformance import devices
 from tests.helpers import onnxruntime_outputs
 
+pytestmark = pytest.mark.thorough
+
 BROKEN = [
     (devices.IgnoresAlpha, "ignored attribute", "without 'alpha'"),
     (devices.IgnoresFusedClipBound, "wrong result", "Clip("),

@@ -48,12 +48,14 @@ def test_the_package_is_tidy_under_any_name(name, tmp_path):
     assert tomllib.loads((folder / "pyproject.toml").read_text())["project"]["dependencies"] == ["numpy"]
 
 
+@pytest.mark.thorough
 def test_the_package_passes_its_own_tests(tmp_path):
     cli("new-plugin", "my-npu", "--in", "a b")
     folder = tmp_path / "a b" / "tensorbus-my-npu"
     assert "12 passed" in run(sys.executable, "-m", "pytest", cwd=folder, env=as_if_installed(folder)).stdout
 
 
+@pytest.mark.thorough
 def test_an_edit_that_breaks_the_device_is_reported(tmp_path):
     cli("new-plugin", "npu")
     source = tmp_path / "tensorbus-npu" / "src" / "tensorbus_npu" / "__init__.py"

@@ -12,6 +12,8 @@ from tensorbus.testing.conformance.cases._real_sizes import REAL_SIZES, real_siz
 from tests.core.testing.conformance.devices import Sound
 from tests.helpers import onnxruntime_outputs
 
+pytestmark = pytest.mark.thorough
+
 
 @pytest.fixture(autouse=True)
 def few_patterns(monkeypatch):

@@ -8,6 +8,8 @@ from tensorbus.testing import DeviceConformance, check_device
 from tests.core.executor.drivers import Queued
 from tests.core.testing.conformance import devices
 
+pytestmark = pytest.mark.thorough
+
 
 class TestCpu(DeviceConformance):
     device = "cpu"

@@ -214,6 +214,7 @@ def test_a_config_bounds_the_accuracy_on_a_device():
     )
 
 
+@pytest.mark.thorough
 def test_it_takes_what_exec_records(monkeypatch):
     onnx.save(models.touchy(), "net.onnx")
     Path("app.py").write_text(
