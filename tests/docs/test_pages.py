@@ -16,6 +16,8 @@ import pytest
 from tests.docs.pages import blocks_in
 from tests.project.commands import DIGITS, run
 
+pytestmark = pytest.mark.thorough
+
 # The blocks that cannot run, by their page and a phrase in them.
 FRAGMENTS = {
     ("docs/cpu.md", "class Double(Kernel)"): "the outline of a kernel, which has no lowering to call it",

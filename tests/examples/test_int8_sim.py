@@ -14,6 +14,8 @@ from tensorbus.errors import DeviceError, OutOfMemoryError, TensorbusWarning
 from tests.helpers import normal, onnxruntime_outputs, relative_error, text_model
 from tests.project.commands import ROOT, run
 
+pytestmark = pytest.mark.thorough
+
 DEVICES = ["int8_sim", "cpu"]
 
 

@@ -19,6 +19,8 @@ from tensorbus._cli import main
 from tests.helpers import text_model
 from tests.project.commands import ROOT, TENSORBUS, run
 
+pytestmark = pytest.mark.thorough
+
 ASCEND = ("-d", "ascend_sim", "-d", "cpu")
 
 DIGITS_APP = """

@@ -39,6 +39,8 @@ from tests.helpers import assert_outputs_match, normal, onnxruntime_outputs, tex
 from tests.plugins.cpu.test_decoding import CACHE, check_step, decoder, step
 from tests.project.commands import ROOT
 
+pytestmark = pytest.mark.thorough
+
 APART = {"devices": "fragile", "isolate": ["fragile"]}
 C_LIBRARY = "msvcrt" if sys.platform == "win32" else None
 SAMPLES = np.load(DIGITS / "samples.npy")

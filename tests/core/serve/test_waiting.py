@@ -13,6 +13,8 @@ import pytest
 from benchmarks.serving import Server
 from tests.helpers import text_model
 
+pytestmark = pytest.mark.thorough
+
 IMPATIENT = """
 from tensorbus._serve import connection, server
 from tensorbus._cli import main

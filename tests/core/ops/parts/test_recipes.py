@@ -10,6 +10,8 @@ from tensorbus.errors import PlacementError, ShapeError
 from tests.core.ops.parts.devices import Few, load, one_node
 from tests.helpers import normal, onnxruntime_outputs, relative_error, text_model
 
+pytestmark = pytest.mark.thorough
+
 F32 = np.float32
 PLAIN = "Relu Sigmoid Tanh Gelu HardSwish HardSigmoid Elu Selu Softplus Mish Softsign ThresholdedRelu Neg Abs"
 ACTIVATIONS = [

@@ -12,6 +12,8 @@ import tensorbus
 from tests.helpers import normal, onnxruntime_outputs, text_model
 from tests.project.commands import ROOT
 
+pytestmark = pytest.mark.thorough
+
 DIGITS = ROOT / "examples" / "digits"
 DEMO = {
     "model": str(DIGITS / "digits.onnx"),

@@ -14,6 +14,8 @@ from benchmarks.models import CASES
 from tests.helpers import onnxruntime_outputs
 from tests.project.commands import ROOT, TENSORBUS
 
+pytestmark = pytest.mark.thorough
+
 EXAMPLE = ROOT / "examples" / "pyacl"
 DIGITS = ROOT / "examples" / "digits"
 PYTEST = (sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", "-p", "no:hypothesispytest")
