@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from tensorbus._config import DeviceList, Reporter, Settings, WithoutNotes
 from tensorbus._placement import Pin
-from tensorbus._registry import HOST
+from tensorbus._registry import HOST, label_key
 from tensorbus._tools.compare import Comparison, compare
 from tensorbus._tools.evaluation import Progress, Row, compare_samples, open_data
 from tensorbus.errors import PlacementError
@@ -85,7 +85,7 @@ def find_fix(settings: Settings, tolerance: float, reporter: Reporter, progress:
 
 
 def _next_moves(found: Comparison, moves: Moves, devices: list[str]) -> dict[tuple[str, ...], str]:
-    following = {name.lower().removesuffix(":0"): after for name, after in itertools.pairwise(devices)}
+    following = {label_key(name): after for name, after in itertools.pairwise(devices)}
     suspects = [(layer.nodes, layer.device) for layer in found.worst]
     for border in found.borders:
         if border.is_hidden:  # no layer shows the fault, so halve the subgraph to break the fusion
