@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
+import _thread
 import functools
 import os
 import sys
-import threading
 import weakref
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 
 class Lock(Protocol):
@@ -22,12 +22,35 @@ class Lock(Protocol):
     def __exit__(self, kind: Any, error: Any, traceback: Any, /) -> None: ...
 
 
+if sys.version_info >= (3, 14) and not TYPE_CHECKING:
+
+    class _ReentrantLock(_thread.RLock):
+        """A lock that Ctrl-C cannot leave held.
+
+        Python 3.14 handles signals when a native `__enter__` returns, which is before `with` guards its body.
+        It does not when one that is written in Python returns.
+        """
+
+        __slots__ = ()
+
+        def __enter__(self) -> bool:
+            depth = self._recursion_count()
+            try:
+                return self.acquire()
+            except BaseException:
+                if self._recursion_count() > depth:
+                    self.release()
+                raise
+
+else:
+    _ReentrantLock = _thread.RLock
+
 _locks: set[weakref.ref[Any]] = set()
 
 
 def fork_safe_lock() -> Lock:
     """A `threading.RLock` that is free again in a forked child, if another thread held it at the fork."""
-    lock = threading.RLock()
+    lock = _ReentrantLock()
     _locks.add(weakref.ref(lock, _locks.discard))
     return lock
 

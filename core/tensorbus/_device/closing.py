@@ -6,6 +6,7 @@ A close can be cut short and begun again. So one that cannot go on here is hande
 from __future__ import annotations
 
 import atexit
+import os
 import sys
 import time
 import weakref
@@ -60,6 +61,10 @@ class _Patience:
 _closing: dict[object, tuple[Closable, float]] = {}
 _finalizers: dict[Closable, weakref.ref[Any]] = {}
 
+# A fork drops what only the parent's other threads held, before the child is fit to start a thread.
+_ready_process = os.getpid()
+_dropped_by_fork: list[Closable] = []
+
 
 def close_safely(closable: Closable) -> bool:
     """Close on this thread, unless that would wait for the thread itself or for a device that is stuck.
@@ -95,6 +100,9 @@ def keep_open(closable: Closable) -> None:
 
 def finish_closing() -> None:
     """Wait for the closes that run in the background, unless a device or this thread holds them up."""
+    for closable in _dropped_by_fork.copy():
+        _close_in_background(closable)
+    _dropped_by_fork.clear()
     for job, (closable, start) in _closing.copy().items():
         while (
             job in background_work
@@ -114,7 +122,11 @@ def _close_in_background(closable: Closable, is_finalizing: Callable[[], bool] =
             _finalizers.pop(closable, None)
             del _closing[work]
 
-    if not is_finalizing():  # by then this module's own names may be gone
+    if is_finalizing():  # by then this module's own names may be gone
+        return
+    if os.getpid() != _ready_process:
+        _dropped_by_fork.append(closable)
+    else:
         _closing[work] = (closable, time.monotonic())
         try:
             in_background(work, "tensorbus-close")
@@ -125,4 +137,14 @@ def _close_in_background(closable: Closable, is_finalizing: Callable[[], bool] =
 @atexit.register
 def _at_exit() -> None:
     _finalizers.clear()
+    _dropped_by_fork.clear()
     finish_closing()
+
+
+def _after_fork_in_child() -> None:
+    global _ready_process
+    _ready_process = os.getpid()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork_in_child)

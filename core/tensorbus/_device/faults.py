@@ -202,7 +202,9 @@ class _DeviceFaults:
         try:
             if is_endless:  # so that other models on the device can still be closed
                 stuck_since[thread] = time.monotonic()
-            while time.monotonic() < end and (armed, owner) in self.armed and not call.caller.closing:
+            while True:
+                if time.monotonic() >= end or (armed, owner) not in self.armed or call.caller.closing:
+                    break
                 if seconds is None:
                     check_timeout()
                 time.sleep(POLL_SECONDS)

@@ -78,7 +78,7 @@ class Deadline:
         finally:
             with self._leaving:  # so that an abort can never hit the next request's launch
                 self._inside.pop()
-                if all(outer.device is not call.device for outer in self._inside):
+                if call.device not in [outer.device for outer in self._inside]:
                     call.device.stuck_since.pop(self._thread, None)
 
     @contextlib.contextmanager
@@ -145,9 +145,7 @@ def within(
                 device.interceptors.pop(deadline, None)
 
     try:
-        finished = _start(work, "tensorbus-request")
-        while (left := deadline.seconds_left()) > 0 and not _wait(finished, left):
-            pass
+        _wait_until(deadline, _start(work, "tensorbus-request"))
     finally:  # Ctrl-C abandons the request too
         if outcome.setdefault("result", None) is None:
             deadline.abandon()
@@ -187,6 +185,11 @@ def _start(work: Callable[[], None], name: str) -> threading.Lock:
 
     in_background(work_and_tell, name)
     return running
+
+
+def _wait_until(deadline: Deadline, running: threading.Lock) -> None:
+    while (left := deadline.seconds_left()) > 0 and not _wait(running, left):
+        pass
 
 
 def _wait(running: threading.Lock, seconds: float) -> bool:

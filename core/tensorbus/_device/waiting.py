@@ -3,6 +3,9 @@
 Python raises `KeyboardInterrupt` on entering a function, after a call to native code, or where a loop turns.
 So this package undoes what it did in a `finally` that makes no call before the undoing, never in a context
 manager that is written in Python, whose `__exit__` might not begin.
+
+From Python 3.12 on, a loop that ends in an `if`, or a `while` with a condition, may turn outside the `try`
+around it, so that Ctrl-C skips the `finally`. Such loops are written with `continue` or `while True` instead.
 """
 
 from __future__ import annotations
@@ -75,8 +78,9 @@ def holding(
     try:
         while True:
             for lock in locks:
-                if lock.acquire(True, seconds):
-                    return function(*arguments)
+                if not lock.acquire(True, seconds):
+                    continue
+                return function(*arguments)
             _check_limits(cleaning_up)
             seconds = _LOCK_POLL_SECONDS if len(locks) == 1 else POLL_SECONDS
     finally:

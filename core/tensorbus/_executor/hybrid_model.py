@@ -63,8 +63,9 @@ class HybridModel:
         context = None
         try:
             for context in self._contexts:
-                if busy.setdefault(context, claim) is claim:
-                    break
+                if busy.setdefault(context, claim) is not claim:
+                    continue  # see `_device/waiting.py` on how a loop must turn
+                break
             else:
                 context = RequestContext(self.garbage)
                 busy[context] = claim
@@ -73,16 +74,20 @@ class HybridModel:
             if self.closed:
                 self._require_open()
             for generation in program.generations:
-                if generation.lost:
-                    raise Retired
+                if not generation.lost:
+                    continue
+                raise Retired
             context.request = next(self._requests)
             context.deadline = deadline
             if self._all_on_host and not self.garbage:
                 return program.run(tensors, context)
             return _execute_and_free(program, tensors, kept, context)
         finally:
-            if context in busy and busy[context] is claim:
-                del busy[context]
+            try:
+                if busy[context] is claim:
+                    del busy[context]
+            except KeyError:  # it was never claimed
+                pass
 
     def collect(self) -> None:
         """Free the state and the plans that nothing refers to any more."""
@@ -106,8 +111,11 @@ class HybridModel:
                 if self._busy.setdefault(context, claim) is claim:
                     context.free_workspaces()
             finally:
-                if context in self._busy and self._busy[context] is claim:
-                    del self._busy[context]
+                try:
+                    if self._busy[context] is claim:
+                        del self._busy[context]
+                except KeyError:
+                    pass
 
     @property
     def has_run(self) -> bool:

@@ -3,6 +3,7 @@
 `python -m tests.core.executor.stress SEED STEPS` counts events, and fails on a hang, leak or wrong answer.
 """
 
+import contextlib
 import faulthandler
 import json
 import os
@@ -38,6 +39,7 @@ class Stress:
         self.runtimes = [runtime_with(*self.chips, *self.mocks) for _ in range(2)]
         self.names = ["chip", "chip:1", "npu", "wide", "cpu"]
         self.met, self.failures = Counter(), []
+        self.turns = [threading.Lock() for _ in range(3)]  # each other thread holds one during a step
         self.models = [self.load(slot) for slot in range(2 * len(self.names))]
         for slot in range(len(self.models)):
             self.run(slot, 1, None)
@@ -87,11 +89,12 @@ class Stress:
         except tensorbus.DeviceError as error:
             assert "injected" in str(error), error
 
-    def keep_stepping(self, seed, stop):
+    def keep_stepping(self, seed, turn, stop):
         dice = random.Random(seed)
         try:
             while not stop.wait(0.0005):
-                self.step(dice)
+                with turn:
+                    self.step(dice)
         except BaseException as error:
             self.failures.append(error)
             raise
@@ -114,6 +117,15 @@ class Stress:
             self.met["interrupt"] += 1
 
     def fork(self, dice):
+        with contextlib.ExitStack() as stack:
+            # Without the GIL, a child may inherit the lock of any dict that two threads were contending for.
+            if not getattr(sys, "_is_gil_enabled", lambda: True)():
+                for turn in self.turns:
+                    stack.enter_context(turn)
+                join_background_threads()
+            self.step_in_a_child(dice)
+
+    def step_in_a_child(self, dice):
         if not (child := os.fork()):
             status = 1
             try:
@@ -149,8 +161,8 @@ def main(seed, steps):
     sys.setswitchinterval(1e-4)
     stress, dice, stop = Stress(), random.Random(seed), threading.Event()
     threads = [
-        threading.Thread(target=stress.keep_stepping, args=(f"{seed} {number}", stop), daemon=True)
-        for number in range(3)
+        threading.Thread(target=stress.keep_stepping, args=(f"{seed} {number}", turn, stop), daemon=True)
+        for number, turn in enumerate(stress.turns)
     ]
     for thread in threads:
         thread.start()

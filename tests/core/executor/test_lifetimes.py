@@ -8,6 +8,7 @@ import signal
 import subprocess
 import sys
 import threading
+import time
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 
@@ -17,7 +18,7 @@ import pytest
 import tensorbus
 from tensorbus import InvalidParameterError
 from tensorbus._device import finish_closing
-from tensorbus.plugin import TaskWrapper, hookimpl
+from tensorbus.plugin import TaskWrapper, fork_safe_lock, hookimpl
 from tests.core.executor.drivers import Chip, answer, runtime_with, times
 from tests.core.executor.models import X, assert_layers, join_background_threads, layers
 from tests.helpers import text_model
@@ -115,8 +116,6 @@ def interrupted(work, nth):
 
     def profile(frame, event, argument):
         nonlocal left
-        if event == "c_return" and argument.__name__ == "__enter__":
-            return  # only from Python 3.14 on, inside `with` itself, where no program can guard a lock
         if event in ("call", "c_return") and frame.f_code.co_filename != __file__:
             left -= 1
             if left < 0:
@@ -153,6 +152,33 @@ def test_ctrl_c_at_any_moment_leaves_a_model_that_runs_and_closes(mock_device, s
         pool.submit(model.close).result(AMPLE)
         npu.assert_no_leak()
     assert nth > 30
+
+
+@posix
+@pytest.mark.parametrize("already_held", [False, True])
+def test_ctrl_c_never_leaves_a_lock_held(already_held):
+    def enter(lock):
+        with lock:
+            pass
+
+    earlier = signal.signal(signal.SIGALRM, signal.default_int_handler)
+    try:
+        for attempt in range(300):
+            lock = fork_safe_lock()
+            if already_held:
+                lock.acquire()
+            try:
+                signal.setitimer(signal.ITIMER_REAL, 1e-5 + attempt * 1e-7)
+                while True:
+                    enter(lock)
+            except KeyboardInterrupt:
+                pass
+            if already_held:
+                lock.release()
+            with pytest.raises(RuntimeError, match="un-acquired"):
+                lock.release()
+    finally:
+        signal.signal(signal.SIGALRM, earlier)
 
 
 @posix
@@ -217,6 +243,25 @@ def test_a_child_that_is_forked_during_a_launch_runs_and_closes(monkeypatch, lau
                 os._exit(status)
         leave.set()
         assert (os.waitpid(child, 0)[1], request.result(AMPLE)) == (0, 10)
+
+
+@posix
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+def test_a_child_releases_a_model_that_only_another_thread_held_at_its_next_load():
+    chip, own = Chip(), threading.local()
+    runtime = runtime_with(chip)
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(lambda: setattr(own, "model", runtime.compile(times(2), "chip"))).result(AMPLE)
+        if not (child := os.fork()):
+            status = 1
+            try:
+                time.sleep(0.1)
+                before = list(chip.log)
+                runtime.compile(times(3), "chip").close()
+                status = (before, chip.log) != (["open"], ["open", "release", "open", "release"])
+            finally:
+                os._exit(status)
+        assert os.waitpid(child, 0)[1] == 0
 
 
 @posix

@@ -26,6 +26,9 @@ large, link = mmap.mmap(-1, 5 << 30, mmap.MAP_PRIVATE, mmap.PROT_READ), library.
 def address(mapping):
     return np.frombuffer(mapping, np.uint8).ctypes.data
 
+if address(above[-1]) < address(large):
+    sys.exit(77)
+
 def link_beside_a_large_mapping(code):
     while address(page := mmap.mmap(-1, 4096)) > address(large):
         above.append(page)
@@ -45,6 +48,8 @@ for name in "Tanh Erf Sigmoid Exp Log Softplus LogSoftmax Mish Sin Cos Elu Softm
 @pytest.mark.parametrize("way", ["as it is", "as on Windows"])
 def test_kernels_link_beside_large_mappings(way):
     child = subprocess.run([sys.executable, "-c", CHILD, way], cwd=ROOT, capture_output=True, text=True)
+    if child.returncode == 77:
+        pytest.skip("new mappings lie above older ones here, as under QEMU")
     assert child.returncode == 0, child.stderr[-2000:]
 
 

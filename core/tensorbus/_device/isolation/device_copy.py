@@ -18,7 +18,7 @@ from tensorbus._locks import fork_safe_lock
 from tensorbus._registry import device_label
 from tensorbus.errors import InvalidParameterError
 
-_LOCKS = (type(threading.Lock()), type(threading.RLock()))
+_LOCKS = (type(threading.Lock()), type(threading.RLock()), type(fork_safe_lock()))
 _by_value_lock = fork_safe_lock()
 
 
@@ -91,9 +91,10 @@ def _dumps(pickler: type[_StatePickler], content: object, device: Device | None 
     stream = io.BytesIO()
     with _by_value_lock, contextlib.ExitStack() as stack:
         for module in modules_being_imported():
-            if module.__name__ not in cloudpickle.list_registry_pickle_by_value():
-                cloudpickle.register_pickle_by_value(module)
-                stack.callback(cloudpickle.unregister_pickle_by_value, module)
+            if module.__name__ in cloudpickle.list_registry_pickle_by_value():
+                continue
+            cloudpickle.register_pickle_by_value(module)
+            stack.callback(cloudpickle.unregister_pickle_by_value, module)
         pickler(stream, device).dump(content)
     return stream.getvalue()
 

@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from tensorbus.plugin import aligned_bytes
+from tensorbus.plugin import aligned_bytes, fork_safe_lock
 from tensorbus_cpu._jit import runner
 from tensorbus_cpu._jit.entry import address_of
 from tensorbus_cpu._jit.library import Library
@@ -69,7 +69,7 @@ class Pool:
         _pools.add(self)
 
     def _forget_workers(self) -> None:
-        self._guard = threading.Lock()
+        self._guard = fork_safe_lock()
         self._workers: list[threading.Thread] = []
         self._started = False
 
