@@ -248,12 +248,17 @@ def test_a_host_device_that_defers_is_waited_for_at_once():
 
         def launch(self, inputs, launch):
             result = launch.allocate(inputs[0].dtype, inputs[0].shape)
+            result[...] = np.nan
             launch.defer(lambda: np.negative(inputs[0], out=result))
             return [result]
 
-    device = tensorbus.testing.MockDevice("npu", host_memory=True)
+    device = tensorbus.testing.MockDevice("npu", "Neg", host_memory=True)
     device.compile = lambda subgraph, session: Late()
-    run_sizes(runtime_with(device).compile(NEG, "npu"), [3])
+    # `cpu` reads the result in mid-request, so a wait at the request's end would come too late.
+    read_on = text_model("g (float[N] x) => (float[N] y) { n = Neg(x)  y = Floor(n) }")
+    model = runtime_with(device).compile(read_on, ["npu", "cpu"])
+    assert [record.device for record in model.placement] == ["npu", "cpu"]
+    run_sizes(model, [3])
 
 
 @pytest.mark.parametrize("reads_host_memory", [False, True])

@@ -98,5 +98,7 @@ def test_equal_sizes_are_one_entry():
 
 def test_no_shape_rule_overlooks_traced_sizes():
     """`isinstance` takes one for an int. A test of the exact type would skip the check that it guards."""
-    for path in pathlib.Path(tensorbus._ops.__file__).parent.rglob("*.py"):
+    paths = list(pathlib.Path(tensorbus._ops.__file__).parent.rglob("*.py"))
+    assert "shapes.py" in {path.name for path in paths}
+    for path in paths:
         assert not re.search(r"\) is (not )?int\b", path.read_text()), path

@@ -58,8 +58,11 @@ def test_every_recipe_and_pattern_gives_graphs():
 
 
 def test_inputs_are_scaled_into_a_limit(cases):
-    for array in (array for feed in within_limit(cases[0], 0.5).feeds for array in feed.values()):
-        assert 0 < np.abs(array[np.isfinite(array)]).max() <= 0.5
+    def peaks(case):
+        return [np.abs(array[np.isfinite(array)]).max() for feed in case.feeds for array in feed.values()]
+
+    scaled = peaks(within_limit(cases[0], 0.5))
+    assert 0 < min(scaled) <= max(scaled) <= 0.5 < max(peaks(cases[0]))
 
 
 def test_shrinking_leaves_one_node_one_request_and_one_element():
