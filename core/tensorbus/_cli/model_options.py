@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
@@ -93,10 +93,14 @@ def _with_all(options: Sequence[Callable[[Command], Command]], command: Command)
 
 
 class TerminalReporter:
-    """A `Reporter` that writes notes and shows a spinner on stderr."""
+    """A `Reporter` that writes notes and shows a spinner on stderr. It leaves out the notes in `told`."""
+
+    def __init__(self, told: Collection[str] = ()) -> None:
+        self._told = told
 
     def note(self, message: str) -> None:
-        tell("note", message)
+        if message not in self._told:
+            tell("note", message)
 
     def working(self, activity: str) -> contextlib.AbstractContextManager[object]:
         from tensorbus._cli.terminal import spinner

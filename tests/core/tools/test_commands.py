@@ -45,6 +45,12 @@ def test_explain_weighs_refusals_by_arithmetic_and_counts_the_copies(layers, moc
     assert copies == [("host", "npu", 128), ("npu", "host", 128)]
 
 
+def test_compare_says_once_that_it_made_up_the_inputs(layers, mock_device):
+    mock_device("npu")
+    done = CliRunner().invoke(main, ["compare", str(layers.folder / "model.onnx"), "-d", "npu"])
+    assert (done.exit_code, done.stderr.count("no inputs were given")) == (0, 1)
+
+
 def test_pins_by_name_override_pins_by_operator(layers, mock_device):
     mock_device("npu")
     path = layers.folder / "model.onnx"

@@ -83,7 +83,7 @@ def compare(
             warnings.simplefilter("ignore")  # they have just been given
         for index, (row, (_, own)) in enumerate(zip(rows, chosen, strict=True)):
             if not row.failure:
-                reporter = WithoutNotes(TerminalReporter()) if found else TerminalReporter()
+                reporter = WithoutNotes(TerminalReporter()) if found else TerminalReporter(row.warnings)
                 found[index] = compare_layers(
                     own, reporter, row.worst_samples[0].index, row.worst_samples[0].frame
                 )
