@@ -70,7 +70,7 @@ def _living() -> list[Any]:
 
 
 def _locks_of_cached_properties() -> list[Any]:
-    """Before Python 3.12, each `functools.cached_property` has one lock for all instances."""
+    """The locks of our cached properties. Before Python 3.12, each has one lock for all instances."""
     modules = [module for name, module in sys.modules.copy().items() if name.startswith("tensorbus")]
     classes = {each for module in modules for each in vars(module).values() if isinstance(each, type)}
     members = (member for each in classes for member in vars(each).values())

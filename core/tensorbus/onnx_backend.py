@@ -61,7 +61,10 @@ class TensorbusBackend(Backend):
 
     @classmethod
     def is_compatible(cls, model: onnx.ModelProto, device: str = "CPU", **kwargs: Any) -> bool:
-        """Any model is tried, so one that cannot run fails with its reason instead of being skipped."""
+        """Whether the device is supported.
+
+        Any model is tried, so one that cannot run fails with its reason instead of being skipped.
+        """
         return cls.supports_device(device)
 
     @classmethod
@@ -105,7 +108,7 @@ def _by_name(names: Sequence[str], inputs: Any) -> dict[str, Any]:
 
 
 def _type_of(value: Any) -> onnx.TypeProto:
-    """A list of arrays is a sequence."""
+    """The ONNX type of an input's value. A list of arrays is a sequence."""
     is_sequence = isinstance(value, list) and bool(value) and isinstance(value[0], np.ndarray)
     array = np.asarray(value[0] if is_sequence else value)
     element = onnx.helper.np_dtype_to_tensor_dtype(array.dtype)

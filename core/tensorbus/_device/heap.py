@@ -44,7 +44,7 @@ class Allocation:
         self.heap.free(self)
 
     def discard(self) -> None:
-        """Free it, and only warn if the device fails, so that clean-up never hides an earlier error."""
+        """Free the allocation. A failure only warns, so that clean-up never hides an earlier error."""
         try:
             self.heap.free(self)
         except DeviceError as error:

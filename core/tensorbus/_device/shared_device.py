@@ -230,7 +230,7 @@ class _NoSession:
         self.generation = Generation()
 
     def close(self) -> None:
-        """It holds nothing."""
+        """Do nothing, since there is nothing to give back."""
 
 
 def _overrides(device: Device, name: str) -> bool:

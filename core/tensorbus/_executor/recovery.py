@@ -58,7 +58,7 @@ class Recovery:
         self.program = self._load()
 
     def execute(self, tensors: Sequence[Any], kept: int = 0, timeout: float | None = None) -> Sequence[Any]:
-        """Like `HybridModel.execute`. The timeout holds for each attempt."""
+        """Run one request, and recover from a device's failure if possible. Each attempt gets `timeout`."""
         for device in self._exclusive:
             device.require_outside()
         if timeout is None:

@@ -63,7 +63,7 @@ def get_build_info() -> str:
 
 
 def _without_effect(*arguments: Any, **keywords: Any) -> None:
-    """Tensorbus has no log, no telemetry and no libraries to load."""
+    """Do nothing, since Tensorbus has no log, no telemetry and no libraries to load."""
 
 
 disable_telemetry_events = enable_telemetry_events = preload_dlls = _without_effect

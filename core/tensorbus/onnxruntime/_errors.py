@@ -13,7 +13,7 @@ class _StatusError(Exception):
 
     @classmethod
     def of(cls, problem: object) -> Self:
-        """With ONNX Runtime's prefix, which some callers look for."""
+        """An error whose message has ONNX Runtime's prefix, which some callers look for."""
         return cls(f"[ONNXRuntimeError] : {cls.status} : {problem}")
 
 

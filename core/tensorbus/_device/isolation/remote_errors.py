@@ -34,7 +34,10 @@ class SentError(NamedTuple):
         return cls(exact, plain, "".join(traceback.format_exception(error)))
 
     def rebuilt(self) -> BaseException:
-        """No constructor is called, since a plugin's may take other arguments than it keeps."""
+        """The exception, made again in this process.
+
+        No constructor is called, since a plugin's may take other arguments than it keeps.
+        """
         kind, arguments, fields = self.plain
         with contextlib.suppress(Exception):
             kind, arguments, fields = pickle.loads(self.exact)

@@ -133,7 +133,10 @@ class CalibratedModel:
                 self.sites.append(RoundedResult(layer, tuple(tensors)))
 
     def _watched(self, layer: WeightedLayer) -> list[Channels]:
-        """In a body, only its output shows that a layer ran, since its input may come from outside."""
+        """The tensors to watch for a layer: its input, and in a body its output too.
+
+        In a body, only its output shows that a layer ran, since its input may come from outside.
+        """
         is_in_body = layer.node.graph is not self.graph
         return [layer.channels, *[(layer.output.name or "", layer.axis)] * is_in_body]
 

@@ -72,7 +72,7 @@ def divide(settings: Settings, calibration: object, is_stateful: bool) -> tuple[
 
 
 def _in_small_batches(dataset: DataSettings) -> DataSettings:
-    """So that judging takes the same memory for a few samples and for many."""
+    """The data set with small batches, so that judging takes the same memory for few samples and many."""
     return dataclasses.replace(dataset, batch=min(dataset.batch, _LARGEST_BATCH))
 
 
@@ -81,7 +81,7 @@ def _files(data: DataSet) -> set[object]:
 
 
 def _open_calibration(given: object, dataset: DataSettings | None) -> DataSet:
-    """A bare path is read in the way of the config's own data set."""
+    """Open the calibration's data set. A bare path is read with the keys of the config's own."""
     chosen = DataSettings.parse_setting(given, ("calibration",), None)
     if dataset is not None and not isinstance(given, Mapping):
         labels = dataset.labels if dataset.labels and dataset.labels.column and not dataset.text else None

@@ -243,7 +243,7 @@ class ModelWriter:
         return self._copies[value]
 
     def _constant(self, array: Array, name: str) -> ir.Value:
-        """Equal arrays are stored once, so layers that shared their weights still do."""
+        """A constant that holds the array. Equal arrays share one, so shared weights stay shared."""
         key = (array.dtype, array.shape, hashlib.sha256(array.tobytes()).digest())
         if key not in self._constants:
             self._constants[key] = constant_value(array, self._unique(name))

@@ -14,7 +14,7 @@ from tensorbus_ascend_sim.acl._streams import Stream
 
 @dataclass(eq=False)
 class Card:
-    """One device.
+    """One simulated card, as a pyACL script sees it.
 
     Attributes:
         users: how many calls of `set_device` no `reset_device` has undone.
@@ -31,7 +31,7 @@ class Card:
         return self.device.memory_of(self.chip)
 
     def reserve(self, size: int) -> Callable[[], None]:
-        """Take room in the memory that models use too, and return what gives it back."""
+        """Allocate in the card's memory, which models use too, and return a function that frees it."""
         memory = self.memory
         return functools.partial(memory.free, memory.allocate(size))
 

@@ -134,7 +134,10 @@ def _follow(builder: GraphBuilder, x: Tensor, chain: Chain) -> None:
 
 
 def _start(builder: GraphBuilder, chain: Chain) -> Tensor:
-    """Mostly the latest result, so that graphs are deep, and else an earlier one, so that some are shared."""
+    """Choose the tensor that the next chain of nodes starts from.
+
+    It is mostly the latest result, so that graphs are deep, or else an earlier one, so that some are shared.
+    """
     floats = [tensor for tensor in builder.tensors if tensor.element == onnx.TensorProto.FLOAT]
     if not floats or builder.chance(0.05):
         return builder.input(_input_shape(builder, chain))

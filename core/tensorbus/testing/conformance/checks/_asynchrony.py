@@ -23,7 +23,7 @@ from tensorbus.testing.conformance.checks._results import ResultCheck, auditing,
 
 
 def check_early_return(tested: DeviceUnderTest, outcome: Outcome, case: Case) -> None:
-    """Once its waits have returned, a launch is done with its inputs, which the core may use again."""
+    """Check that a launch is done with its inputs once its waits have returned, as the core reuses them."""
     _run(
         tested, case, _then_spoiled, "when its inputs are overwritten once the launch says that it has ended"
     )

@@ -18,7 +18,7 @@ _SITES: tuple[Site, ...] = ("launch", "copy", "allocate")
 
 
 def check_loss(tested: DeviceUnderTest, outcome: Outcome, case: Case) -> None:
-    """After each kind of loss, two models give their own answers in either order, and nothing piles up."""
+    """Check that after each kind of loss, two models are right in either order, and no memory piles up."""
     cases = (case, with_other_weights(case))
     feeds = [tested.batches(each)[0] for each in cases]
     held = []

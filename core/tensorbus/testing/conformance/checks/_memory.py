@@ -36,7 +36,7 @@ _BYTES_A_RUN = 200
 
 
 def check_copies(tested: DeviceUnderTest, outcome: Outcome, case: Case) -> None:
-    """Allocations are apart, and give back what was written, also in part."""
+    """Check that allocations do not overlap, and give back what was written, whole or in part."""
     with _memory(tested, case) as memory:
         if memory is None:
             return
@@ -60,7 +60,7 @@ def check_copies(tested: DeviceUnderTest, outcome: Outcome, case: Case) -> None:
 
 
 def check_capacity(tested: DeviceUnderTest, outcome: Outcome, case: Case) -> None:
-    """Half of the capacity can be had, and what is freed can be had again."""
+    """Check that half of the capacity can be allocated, and allocated again once it is freed."""
     with _memory(tested, case) as memory:
         if memory is None or not memory.capacity:
             return

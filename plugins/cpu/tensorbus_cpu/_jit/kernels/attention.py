@@ -114,7 +114,7 @@ class Attention(Kernel):
         operands: Sequence[View],
         bounds: Sequence[View] = (),
     ) -> Call:
-        """The matrices are [*batch, rows, columns] with dense rows, the operands [*batch, queries, keys].
+        """A call on dense rows of [*batch, rows, columns], with operands of [*batch, queries, keys].
 
         `bounds` are what `Horizon` reads, shaped [*batch] and alike in their strides.
         """

@@ -39,7 +39,7 @@ class BlockFormat(NamedTuple):
 
     @property
     def block_bytes(self) -> int:
-        """Rounded up, so that no vector of words straddles two cache lines."""
+        """The size of a packed block, rounded up so that no vector of words straddles two cache lines."""
         used = self._zeros_at + self.width * (self.zero is None)
         return used + -used % (2 * self.width)
 

@@ -87,7 +87,7 @@ class AppendToCache(Kernel):
     in_place: bool
 
     def call(self, past: View, before: int, new: View, starts: View, target: View) -> Call:
-        """All are [batch, heads, time, size] with dense rows. The past has `before` rows."""
+        """A call on views of [batch, heads, time, size] with dense rows. The past has `before` rows."""
         batch, heads, count, _ = new.shape
         length = target.shape[2]
 

@@ -53,7 +53,7 @@ class Sliding(Kernel):
         return cls(combine, taps, window.strides[-1], window.dilations[-1], ragged_channels, epilogue)
 
     def call(self, source: View, weights: View | None, results: Sequence[View], window: Window) -> Call:
-        """Views are [N, C, W] or [N, C, H, W], and `weights` are dense [*taps, C]."""
+        """A call on views of [N, C, W] or [N, C, H, W], with dense `weights` of [*taps, C]."""
         vertical = (window.kernel[0], window.strides[0], window.dilations[0], window.begin[0])
         if len(source.shape) == 3:
             source, results = source.unsqueezed(2), [view.unsqueezed(2) for view in results]
