@@ -4,4 +4,4 @@ setlocal
 call "%~dp0environment.cmd" platform-test
 if errorlevel 1 exit /b 2
 cd /d "%ROOT%"
-"%VENV%\Scripts\python.exe" -m pytest --quiet tests\plugins\cpu tests\core\executor tests\core\frontends tests\core\cli %*
+"%VENV%\Scripts\python.exe" -m pytest --quiet tests\plugins\cpu tests\core\device tests\core\executor tests\core\frontends tests\core\cli %*

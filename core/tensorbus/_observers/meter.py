@@ -12,36 +12,27 @@ from typing import Any
 import onnx_ir as ir
 
 from tensorbus._contract import Binding, Launch, Plan, Session, Task, hookimpl
-from tensorbus._graph import RESHAPES, Subgraph, attributes, op_name
+from tensorbus._graph import RESHAPES, Subgraph, op_name
 from tensorbus._locks import fork_safe_lock
-from tensorbus._plugin_kit import BlockingLaunch, PlanWrapper
+from tensorbus._plugin_kit import BlockingLaunch, MatrixProduct, PlanWrapper
 from tensorbus._registry import HOST
-
-_RIGHT_OPERAND = {"QLinearConv": 3, "QLinearMatMul": 3}
 
 
 def node_work(node: ir.Node, binding: Binding) -> int:
     """A node's multiply-adds, or else its number of elements. The figure is the same on every device."""
-
-    def shape(value: ir.Value | None) -> tuple[int, ...]:
-        return binding.shape(value) if value is not None and binding.info(value).is_static else (0,)
-
     name = op_name(node)
     if name in RESHAPES:
         return 0
-    shapes = [shape(value) for value in node.inputs] or [(0,)]
-    first, result = shapes[0], math.prod(shape(node.outputs[0]))
-    weights = shapes[min(_RIGHT_OPERAND.get(name, 1), len(shapes) - 1)]
-    if name in ("Conv", "ConvInteger", "QLinearConv"):
-        return result * math.prod(weights[1:])
-    if name == "ConvTranspose":
-        return math.prod(first) * math.prod(weights[1:])
-    if name in ("MatMul", "MatMulInteger", "QLinearMatMul", "Gemm"):
-        return result * first[0 if attributes(node).get("transA") else -1]
-    if name in ("LSTM", "GRU", "RNN"):
-        return math.prod(first[:2]) * (math.prod(weights) + math.prod(shapes[2]))
+    values = [value for value in (*node.inputs, node.outputs[0]) if value is not None and value.name]
+    sizes = {value: math.prod(binding.shape(value)) for value in values if binding.info(value).is_static}
+    if len(sizes) == len(set(values)) and (product := MatrixProduct.of(node, binding)):
+        return product.multiplications
+    result, first = (
+        sizes.get(node.outputs[0], 0),
+        sum(sizes.get(value, 0) for value in node.inputs[:1] if value),
+    )
     is_lookup = name.startswith("Gather") or name == "Slice"
-    return result if is_lookup else max(result, math.prod(first))
+    return result if is_lookup else max(result, first)
 
 
 @dataclass

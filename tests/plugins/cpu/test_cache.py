@@ -46,7 +46,7 @@ def test_another_processor_or_generator_misses(compilations, tmp_path, monkeypat
 
 def test_another_kind_of_python_misses(compilations, tmp_path, monkeypatch):
     cold = compilations(cache_dir=tmp_path)
-    monkeypatch.setattr(library, "_PYTHON_ABI", (".cpython-314t-x86_64-linux-gnu.so", 32))
+    monkeypatch.setattr(library, "_PYTHON_ABI", (".another-python.so", 48))
     monkeypatch.setattr(library, "_fingerprint", library._fingerprint.__wrapped__)
     assert compilations(cache_dir=tmp_path) == cold
 

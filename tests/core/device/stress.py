@@ -1,6 +1,6 @@
 """Runs, closes, interrupts, forks, losses and timeouts on several models at once.
 
-`python -m tests.core.executor.stress SEED STEPS` counts events, and fails on a hang, leak or wrong answer.
+`python -m tests.core.device.stress SEED STEPS` counts events, and fails on a hang, leak or wrong answer.
 """
 
 import contextlib

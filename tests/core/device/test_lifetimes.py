@@ -268,7 +268,7 @@ def test_a_child_releases_a_model_that_only_another_thread_held_at_its_next_load
 @pytest.mark.parametrize("seed", [1, 2])
 @pytest.mark.thorough
 def test_under_stress_nothing_hangs_leaks_or_answers_wrongly(seed):
-    command = [sys.executable, "-m", "tests.core.executor.stress", str(seed), "1500"]
+    command = [sys.executable, "-m", "tests.core.device.stress", str(seed), "1500"]
     done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, timeout=10 * AMPLE)
     assert done.returncode == 0, done.stderr[-5000:]
     met = json.loads(done.stdout)
