@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from tensorbus.plugin import Node, Refusal, Session, Value, attributes, format_shape, info, op_name
+from tensorbus.plugin import Node, Refusal, Session, Value, attributes, constant, format_shape, info, op_name
 from tensorbus_gna_sim._compiler import recurrent, windows
 from tensorbus_gna_sim._hardware import GENERATIONS, MODEL_BYTES
 
@@ -23,6 +23,10 @@ ACTIVATIONS = STEEP | {
     *("Abs", "Celu", "Clip", "Elu", "Erf", "Gelu", "HardSigmoid", "HardSwish", "LeakyRelu", "Max", "Min"),
     *("Mish", "Relu", "Selu", "Sigmoid", "Sign", "Softplus", "Softsign", "Swish", "Tanh"),
 }
+
+# The largest ratio between a reciprocal's results. Beyond the first, rounding the input nearest to zero
+# spoils the largest result. Beyond the second, the segments' error spoils the smallest.
+_WIDEST_SPAN, _WIDEST_SPAN_OF_LARGE_RESULTS = 128, 32
 
 _OTHERS = {"Gemm", "MatMul", "Conv", "BatchNormalization", "Neg", "PRelu", *recurrent.DEFAULT_ACTIVATIONS}
 _SUPPORTED = MOVES | QUANTISATION | ARITHMETIC | ACTIVATIONS | MEANS | windows.POOLS | _OTHERS
@@ -96,6 +100,32 @@ def _check_activation(node: Node, variables: list[Value], session: Session) -> N
             raise Refusal(f"takes {name} with a single constant, not with {format_shape(info(value).shape)}")
     if name in STEEP and session.options.calibration is None:
         raise Refusal(f"needs the option calibration to fit {name} in 16 bits")
+    if variables == [node.inputs[0]] and session.options.precision != "float32":
+        _check_pole(node, session)
+
+
+def _check_pole(node: Node, session: Session) -> None:
+    """Refuse a negative power whose calibrated inputs come too near to zero for one scale factor."""
+    name = op_name(node)
+    exponent = constant(node.inputs[1]) if name == "Pow" else None
+    power = -1.0 if name == "Reciprocal" else 0.0 if exponent is None else float(exponent.item())
+    if not power < 0:
+        return
+    ranges = session.data["ranges"]
+    farthest, peak = (
+        max(map(abs, ranges.get(value.name, (0, 0)))) if value else 0
+        for value in (node.inputs[0], node.outputs[0])
+    )
+    with np.errstate(all="ignore"):
+        span = peak / np.float64(farthest) ** power
+        widest = max(span, span ** (-1 / power))  # of the results, or of the inputs
+    is_large = peak > session.options.input_range  # below that, the error is less than a step of the inputs
+    limit = _WIDEST_SPAN_OF_LARGE_RESULTS if is_large else _WIDEST_SPAN
+    if widest > limit:
+        raise Refusal(
+            f"holds {name} in 16 bits if its values span a factor of at most {limit}, "
+            f"but the calibrated ones span {widest:,.0f}"
+        )
 
 
 def _check_broadcast(node: Node, variables: list[Value]) -> None:
