@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from tensorbus.plugin import Array, Launch, Session, Step
+from tensorbus_gna_sim._warnings import warn_of_range
 
 _FEWEST_LEVELS = 16  # of the 16,384 that a range is brought to
 _WATCHED_RUNS = 16
@@ -39,13 +40,8 @@ class RangeWatch:
         for step, count in self._faint:
             launch.count(step, "underflow", count)
         if self._faint:
-            step = self._faint[0][0]
-            other = "" if self._session.options.calibration else ", or lower input_range"
-            self._session.warn(
-                f"underflow in {step.label} at {', '.join(map(repr, step.nodes))}: its range is far too "
-                f"wide, so its values use fewer than {_FEWEST_LEVELS} levels. "
-                f"Calibrate on inputs like these{other}"
-            )
+            problem = f"its range is far too wide, so its values use fewer than {_FEWEST_LEVELS} levels"
+            warn_of_range(self._session, "underflow", self._faint[0][0], problem, "lower")
         self._faint.clear()
         self._runs += 1
         if self._runs >= _WATCHED_RUNS:

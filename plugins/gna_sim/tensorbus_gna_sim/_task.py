@@ -39,6 +39,7 @@ from tensorbus_gna_sim._loading import Copies, StoredLayer, float_constants
 from tensorbus_gna_sim._options import GnaOptions
 from tensorbus_gna_sim._range_use import RangeWatch
 from tensorbus_gna_sim._transfers import encoded, reader, writer
+from tensorbus_gna_sim._warnings import warn_of_range, warn_once
 
 _FLOAT32 = np.dtype(np.float32)
 _FEW_SCORES = 3
@@ -121,9 +122,11 @@ class GnaTask(Task):
         constants = float_constants(layer) if quantiser is None else quantiser.constants(layer)
         if constants.shortfall:
             node, aim = next(reversed(layer.nodes)), self._options.activation_error
-            self._session.warn(
+            warn_once(
+                self._session,
+                "shortfall",
                 f"{MOST_SEGMENTS} segments bring {layer.label} at {node.name!r} within "
-                f"{constants.shortfall:.1e} of its peak, not within the activation_error of {aim:g}"
+                f"{constants.shortfall:.1e} of its peak, not within the activation_error of {aim:g}",
             )
         return StoredLayer(layer, constants, image, self._generation)
 
@@ -229,9 +232,5 @@ class _Plan(Plan):
     def _report(self, saturated: list[tuple[Step, int]], launch: Launch) -> None:
         for step, clamps in saturated:
             launch.count(step, "saturation", clamps)
-        first = saturated[0][0]
-        other = "" if self._session.options.calibration else ", or raise input_range"
-        self._session.warn(
-            f"saturation in {first.label} at {', '.join(map(repr, first.nodes))}: values went beyond their "
-            f"range and were clamped. Calibrate on inputs like these{other}; model.counters has the counts"
-        )
+        problem = "values went beyond their range and were clamped"
+        warn_of_range(self._session, "saturation", saturated[0][0], problem, "raise")

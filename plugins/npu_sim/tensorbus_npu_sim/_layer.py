@@ -183,7 +183,7 @@ class Layer:
         array, saturated = rounding.apply(array)
         if saturated and rounding.number_format.scaling is None:
             name = rounding.number_format
-            self._session.warn(
-                f"{saturated:,} weights of {describe(node)} saturate in {name}. Try {name}_channel."
-            )
+            message = f"{saturated:,} weights of {describe(node)} saturate in {name}. Try {name}_channel."
+            # One warning for each format, since the remedy is the same for all its layers.
+            self._session.warn(self._session.data.setdefault(f"first saturated weights in {name}", message))
         return array

@@ -82,10 +82,11 @@ class NpuTask(Task):
                 raise Refusal(reason, [node])
         for layer in self.layers:
             if layer.misses_overflow(binding):
-                self.session.warn(
+                message = (
                     f"the sums of {describe(layer.main)} are long enough to exceed `accumulator_bits`, but "
                     "are not saturated, since their length is dynamic. Static shapes would simulate that."
                 )
+                self.session.warn(self.session.data.setdefault("first missed overflow", message))
         estimates = Timing(self.subgraph, self.layers, self._storage, binding, chip).estimates()
         steps = [
             Step.of(

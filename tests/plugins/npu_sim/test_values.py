@@ -109,6 +109,14 @@ def test_a_dynamic_sum_that_outgrows_the_accumulator_is_not_silent():
         model.run(ones(33_026))
 
 
+def test_weights_that_saturate_in_many_layers_give_one_warning():
+    body = "[first] p = MatMul(x, w) r = Relu(p) [second] y = MatMul(r, v)"
+    graph = text_model(f"g (float[n, 64] x) => (y) {{ {body} }}", w=W * 1000, v=V * 1000)
+    with pytest.warns(tensorbus.TensorbusWarning, match="'first'.* saturate in") as caught:
+        on_chip(graph, **EXACT | {"weights": "float8_e4m3"}).run({"x": X})
+    assert len(caught) == 1
+
+
 def test_a_layer_can_have_other_formats():
     def half(array, dtype=ml_dtypes.bfloat16):
         return array.astype(dtype).astype(np.float32)
