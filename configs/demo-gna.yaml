@@ -1,6 +1,6 @@
 # Classify 360 handwritten digits in GNA's integers, with 8-bit weights. Needs no network.
 #   tensorbus run configs/demo-gna.yaml
-#   tensorbus explain configs/demo-gna.yaml
+#   tensorbus explain configs/demo-gna.yaml --details
 model: ../examples/digits/digits.onnx
 devices: [gna_sim, cpu]          # GNA has no softmax
 options:

@@ -14,8 +14,8 @@ import click
 from tensorbus._applications.summary import ModelSummary
 from tensorbus._cli.messages import count, counts, printable, tell
 from tensorbus._graph import format_shape
-from tensorbus._tools.figures import format_figure
-from tensorbus._tools.report.markup import tags
+from tensorbus._tools.figures import filled_columns, format_figure
+from tensorbus._tools.report.markup import sentences, tags
 from tensorbus._tools.report.style import device_colours, page_style
 from tensorbus.errors import name_list
 
@@ -23,6 +23,7 @@ _MOST_REASONS = 3
 _MOST_NODES = 6
 _MOST_ON_A_PAGE = 30
 
+_SIMULATING = " with the simulating"
 _NO_SESSION = (
     "the command made no onnxruntime session. The stand-in reaches only Python processes that keep "
     "PYTHONPATH, which `python -I` and `python -E` do not."
@@ -67,8 +68,7 @@ def page(
             findings.append(f"{model.name} failed: {model.failure}")
         findings += [f"{model.name}: {name} at {_counted(model, name, 1)}." for name in model.counters]
     colours = device_colours(each.device for model in models for each in model.devices)
-    headers = ("model", "arithmetic by device", "requests", "measured", "estimated", "worst error")
-    overview = [tags("th", headers), *(_overview(model, colours) for model in models)]
+    overview = _overview(models, colours)
     legend = " ".join(f'<i style="background: {c}"></i> {html.escape(name)}' for name, c in colours.items())
     template = string.Template(resources.files(__package__).joinpath("exec_page.html").read_text("utf-8"))
     return template.substitute(
@@ -76,7 +76,7 @@ def page(
         command=html.escape(shlex.join(command)),
         status=verdict,
         headline=html.escape(_totals(models) if models else "The command made no onnxruntime session"),
-        findings=tags("li", findings),
+        findings=sentences("li", findings),
         overview="".join(f"<tr>{row}</tr>" for row in overview) if models else "",
         legend=legend,
         models="\n".join(map(_section, models)),
@@ -94,6 +94,10 @@ def _requests(model: ModelSummary) -> str:
     if model.processes > 1:
         text += f" of {model.processes} processes"
     return text
+
+
+def _is_simulated(model: ModelSummary) -> bool:
+    return model.estimated_seconds is not None
 
 
 def _time(seconds: float | None) -> str:
@@ -118,7 +122,7 @@ def _rows(model: ModelSummary, most_reasons: int, most_nodes: int) -> Iterator[t
         yield name, _counted(model, name, most_nodes)
     times = [f"{_time(model.load_seconds)} to load"]
     if model.seconds:
-        times.append(f"{_time(model.seconds)} measured in requests")
+        times.append(f"{_time(model.seconds)} in requests" + _SIMULATING * _is_simulated(model))
     if model.estimated_seconds is not None:
         times.append(f"{_time(model.estimated_seconds)} estimated for their kernels")
     yield "time", ", ".join(times)
@@ -144,19 +148,36 @@ def _counted(model: ModelSummary, counter: str, limit: int) -> str:
     return ", ".join(f"{node!r} ({amount:,})" for node, amount in first) + rest
 
 
-def _overview(model: ModelSummary, colours: dict[str, str]) -> str:
-    bar = "".join(
+def _overview(models: Sequence[ModelSummary], colours: dict[str, str]) -> list[str]:
+    """The cells of each row of the page's table, the headers first. Empty columns are left out."""
+    spent = "time in requests" + _SIMULATING * any(map(_is_simulated, models))
+    headers = ("requests", spent, "estimated", "worst error")
+    figures = [_figures(model) for model in models]
+    kept = filled_columns(figures)
+    rows = [tags("th", ["model", "arithmetic by device", *(headers[index] for index in kept)])]
+    for model, own in zip(models, figures, strict=True):
+        cells = tags("td", (own[index] for index in kept))
+        rows.append(
+            f'{tags("td", [model.name])}<td><div class="bar">{_bar(model, colours)}</div></td>{cells}'
+        )
+    return rows
+
+
+def _bar(model: ModelSummary, colours: dict[str, str]) -> str:
+    return "".join(
         f'<span style="width: {each.share:.2%}; background: {colours[each.device]}">{each.share:.0%}</span>'
         for each in model.devices
         if each.share
     )
+
+
+def _figures(model: ModelSummary) -> tuple[str, ...]:
     error = "" if model.error is None else f"{model.error:.3g}"
-    figures = (f"{model.requests:,}", _time(model.seconds), _time(model.estimated_seconds), error)
-    return f'{tags("td", [model.name])}<td><div class="bar">{bar}</div></td>{tags("td", figures)}'
+    return f"{model.requests:,}", _time(model.seconds), _time(model.estimated_seconds), error
 
 
 def _section(model: ModelSummary) -> str:
     rows = _rows(model, _MOST_ON_A_PAGE, _MOST_ON_A_PAGE)
-    details = "".join(tags("dt", [label]) + tags("dd", [text]) for label, text in rows)
+    details = "".join(tags("dt", [label]) + sentences("dd", [text]) for label, text in rows)
     heading = tags("h2", [f"{model.name}: {_requests(model)}"])
     return f'{heading}<p class="note">{html.escape(model.file or "")}</p><dl>{details}</dl>'

@@ -1,9 +1,9 @@
-"""What `tensorbus explain` prints for people. It stays about a screen long, however large the model."""
+"""What `tensorbus explain` prints for people. The summary is about a screen, however large the model."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, Literal
 
 from rich.console import RenderableType
 
@@ -18,60 +18,61 @@ from tensorbus._tools.explain import Explanation, NodeGroup, tally
 from tensorbus._tools.figures import format_figure
 from tensorbus.errors import name_list
 
+Level = Literal["summary", "details", "all"]
+"""How much to print: no tables but that of the devices, the first rows of each table, or everything."""
+
 _MOST_TENSORS = 8
 _MOST_STAGES = 30
 _MOST_REASONS = 10
+_REASONS_IN_SUMMARY = 7
 _MOST_ROWS = 12
 _FIT_STYLES = {"wholly": "green", "partly": "yellow", "not at all": "red"}
 _KIND_STYLES = {"known": "green", "unknown": "yellow", "control": "magenta"}
 
 
-def answer_parts(explanation: Explanation, in_full: bool) -> Iterator[RenderableType]:
+def answer_parts(explanation: Explanation, level: Level) -> Iterator[RenderableType]:
     """Whether the model fits, and then what stands in the way."""
     yield text(explanation.answer, f"bold {_FIT_STYLES[explanation.fit]}")
     refusals = explanation.causes()
-    for group in refusals if in_full else refusals[:_MOST_REASONS]:
+    limit = {"summary": _REASONS_IN_SUMMARY, "details": _MOST_REASONS, "all": len(refusals)}[level]
+    if refusals:
+        yield ""
+    for group in refusals[:limit]:
         share = f", {group.share:.1%} of the arithmetic" * explanation.is_weighed
         example = "such as " * (len(group.records) > 1) + name_list([group.records[0].node])
-        yield ""
         yield text(
             f"On {' and '.join(group.devices)}{share}: {counts(explanation.kinds(group), 3)} ({example})"
         )
         reasons = list(tally(record.reason for record in group.records))
-        yield from (text(f"  {reason}") for reason in (reasons if in_full else [group.key]))
+        yield from (text(f"  {reason}") for reason in (reasons if level == "all" else [group.key]))
         if remedy := explanation.remedies.get(group.key):
             yield text(f"  remedy: {remedy}", "cyan")
-    if not in_full and len(refusals) > _MOST_REASONS:
-        yield text(f"... and {count(len(refusals) - _MOST_REASONS, 'more reason')}; --all shows them", "dim")
+    if len(refusals) > limit:
+        yield text(f"... and {count(len(refusals) - limit, 'more reason')}; --all shows them", "dim")
 
 
-def explanation_parts(explanation: Explanation, in_full: bool) -> Iterator[RenderableType]:
-    """The tables of inputs, outputs, devices, stages, copies and estimates."""
-
-    def first(items: Sequence[Any], limit: int) -> Sequence[Any]:
-        return items if in_full else items[:limit]
-
-    def rest(items: Sequence[Any], limit: int, noun: str) -> Iterator[RenderableType]:
-        if not in_full and len(items) > limit:
-            yield text(f"... and {count(len(items) - limit, f'more {noun}')}; --all shows them", "dim")
-
+def explanation_parts(explanation: Explanation, level: Level) -> Iterator[RenderableType]:
+    """What follows the answer: the devices' shares, the totals of copies and time, and any tables."""
     model, placement = explanation.model, explanation.placement
     kinds = f" ({counts(tally(stage.kind for stage in model.stages))})" if len(model.stages) > 1 else ""
-    yield text(
-        f"{model.name}: {count(len(placement), 'node')} in {count(len(model.stages), 'stage')}{kinds}", "bold"
-    )
+    size = f"{count(len(placement), 'node')} in {count(len(model.stages), 'stage')}{kinds}"
+    yield text(f"{explanation.title}: {size}", "bold")
+    if placement:
+        yield _devices_table(explanation)
+    if crossings := explanation.crossings():
+        yield f"Copied in one run: {byte_size(sum(each.nbytes for each in crossings))}"
+    if totals := estimates_by_device(model.steps):
+        times = (f"{format_figure('time', total.seconds)} on {device}" for device, total in totals.items())
+        yield f"Estimated time: {', '.join(times)}"
+        yield from (text(note, "dim") for note in spread_notes(model.steps))
+    if level == "summary":
+        yield text("--details adds tables of the inputs, stages, copies, memory map and cycles.", "dim")
+    else:
+        yield from _details(explanation, level == "all")
 
-    for side, specs in (("input", model.inputs), ("output", model.outputs)):
-        if specs:
-            yield ""
-            yield table((side, "type", "shape"), map(_tensor_row, first(specs, _MOST_TENSORS)))
-            yield from rest(specs, _MOST_TENSORS, side)
-    if not placement:
-        return
 
-    yield ""
-    share = "arithmetic" if explanation.is_weighed else "share"
-    memory = model.memory
+def _devices_table(explanation: Explanation) -> RenderableType:
+    memory = explanation.model.memory
     devices = [
         (
             group.key,
@@ -82,7 +83,32 @@ def explanation_parts(explanation: Explanation, in_full: bool) -> Iterator[Rende
         )
         for group in explanation.groups("device")
     ]
-    yield table(("device", "nodes", share, "weights", "workspace", "peak memory", "kernels"), devices)
+    share = _share_header(explanation)
+    return table(("device", "nodes", share, "weights", "workspace", "peak memory", "kernels"), devices)
+
+
+def _share_header(explanation: Explanation) -> str:
+    return "arithmetic" if explanation.is_weighed else "share"
+
+
+def _details(explanation: Explanation, in_full: bool) -> Iterator[RenderableType]:
+    """The tables of inputs, outputs, stages, copies, parts, memory and cycles."""
+
+    def first(items: Sequence[Any], limit: int) -> Sequence[Any]:
+        return items if in_full else items[:limit]
+
+    def rest(items: Sequence[Any], limit: int, noun: str) -> Iterator[RenderableType]:
+        if not in_full and len(items) > limit:
+            yield text(f"... and {count(len(items) - limit, f'more {noun}')}; --all shows them", "dim")
+
+    model, placement, share = explanation.model, explanation.placement, _share_header(explanation)
+    for side, specs in (("input", model.inputs), ("output", model.outputs)):
+        if specs:
+            yield ""
+            yield table((side, "type", "shape"), map(_tensor_row, first(specs, _MOST_TENSORS)))
+            yield from rest(specs, _MOST_TENSORS, side)
+    if not placement:
+        return
 
     yield ""
     stages = list(_stage_rows(explanation, model.stages, 0))
@@ -94,7 +120,7 @@ def explanation_parts(explanation: Explanation, in_full: bool) -> Iterator[Rende
     numbers = {stage.name: str(number) for number, stage in enumerate(model.stages, 1)}
     if crossings := sorted(explanation.crossings(), key=lambda crossing: -crossing.nbytes):
         yield ""
-        yield text(f"Copied in one run: {byte_size(sum(each.nbytes for each in crossings))}", "bold")
+        yield text("Copies", "bold")
         rows = [(numbers.get(c.stage, c.stage), c.source, c.target, byte_size(c.nbytes)) for c in crossings]
         yield table(("for stage", "from", "to", "bytes"), first(rows, _MOST_REASONS))
         yield from rest(rows, _MOST_REASONS, "border")
@@ -129,12 +155,6 @@ def explanation_parts(explanation: Explanation, in_full: bool) -> Iterator[Rende
         yield text("Estimated cycles", "bold")
         yield table(("device", "step", "cycles", "bound by", "nodes"), first(steps, _MOST_ROWS))
         yield from rest(steps, _MOST_ROWS, "step")
-
-    if totals := estimates_by_device(model.steps):
-        times = (f"{format_figure('time', total.seconds)} on {device}" for device, total in totals.items())
-        yield ""
-        yield text(f"Estimated time: {', '.join(times)}", "bold")
-        yield from (text(note, "dim") for note in spread_notes(model.steps))
 
     if in_full:
         yield ""

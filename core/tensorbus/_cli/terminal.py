@@ -13,6 +13,7 @@ from rich.table import Table
 from rich.text import Text
 
 from tensorbus._cli.messages import printable
+from tensorbus._tools.figures import filled_columns
 
 _UNLIMITED = 100_000
 
@@ -21,9 +22,14 @@ def text(content: object, style: str = "") -> Text:
     return content if isinstance(content, Text) else Text(printable(content), style)
 
 
-def table(headers: Sequence[str], rows: Iterable[Sequence[object]], *, indent: int = 0) -> RenderableType:
-    """Columns without borders. A column of ints is aligned to the right."""
+def table(
+    headers: Sequence[str], rows: Iterable[Sequence[object]], *, indent: int = 0, keeps_empty: bool = False
+) -> RenderableType:
+    """Columns without borders. A column of ints is aligned to the right, and an empty one is left out."""
     rows = list(rows)
+    if rows and not keeps_empty:
+        kept = filled_columns(rows)
+        headers, rows = [headers[index] for index in kept], [[row[index] for index in kept] for row in rows]
     grid = Table(box=None, pad_edge=False, header_style="dim", show_header=any(headers))
     for index, header in enumerate(headers):
         numeric = all(isinstance(row[index], int) or row[index] == "" for row in rows)

@@ -43,6 +43,7 @@ class Reading:
         work: arithmetic by device.
         host_seconds: measured, in launches on the host.
         device_seconds: in other launches; a simulator's estimate where it gives one, and else measured.
+        real_device_seconds: the part of `device_seconds` that is measured.
         launch_seconds: measured, in all launches.
         estimated: whether `device_seconds` holds an estimate.
     """
@@ -50,6 +51,7 @@ class Reading:
     work: Counter[str] = field(default_factory=Counter)
     host_seconds: float = 0
     device_seconds: float = 0
+    real_device_seconds: float = 0
     launch_seconds: float = 0
     estimated: bool = False
 
@@ -97,6 +99,7 @@ class Meter:
                 reading.host_seconds += seconds
             else:
                 reading.device_seconds += seconds if estimate is None else estimate
+                reading.real_device_seconds += seconds if estimate is None else 0
                 reading.estimated |= estimate is not None
 
 

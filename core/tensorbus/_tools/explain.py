@@ -11,12 +11,14 @@ from typing import Any, Literal
 
 import onnx_ir as ir
 
+from tensorbus._frontends.hub import parse_address
 from tensorbus._graph import attributes, info
 from tensorbus._model import Model, loaded_model
 from tensorbus._observers import Meter
 from tensorbus._placement import PlacementRecord, StageRecord, all_stages
 from tensorbus._registry import HOST
 from tensorbus._tensors import TensorSpec
+from tensorbus._tools.figures import model_title
 
 _HOST_MEMORY = "host"
 _PARTICULARS = re.compile(r"'[^']*'|\[[^]]*]|\b\d[\d,x]*\b")
@@ -87,11 +89,13 @@ class Explanation:
     Shares and bytes are those of the shapes that the meter has seen. With none, all nodes weigh alike.
 
     Attributes:
+        title: what the answer calls the model. If its `location` is on the hub, that names the repository.
         remedies: by the key of a cause. They take more loads to find, so the caller fills them in.
     """
 
-    def __init__(self, model: Model, meter: Meter) -> None:
+    def __init__(self, model: Model, meter: Meter, location: str = "") -> None:
         self.model = model
+        self.title = model_title(location) if parse_address(location) else model.name
         self.placement = model.placement
         self.stages = model.stages
         self.is_weighed = any(meter.node_work.values())
@@ -134,7 +138,7 @@ class Explanation:
     @property
     def answer(self) -> str:
         """Whether the model fits, as a sentence."""
-        name, chips, total = self.model.name, describe_chips(self.model), len(self.placement)
+        name, chips, total = self.title, describe_chips(self.model), len(self.placement)
         host = self.group(HOST, [record for record in self.placement if record.device == HOST])
         if self.fit == "wholly":
             return f"{name} runs on {HOST}." if len(host.records) == total else f"{name} fits {chips}."

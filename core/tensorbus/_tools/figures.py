@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
+from pathlib import PurePath
 from typing import NamedTuple
 
 from tensorbus._config import AT_LEAST, TIMES
+from tensorbus._frontends.hub import parse_address
 
 
 class TextTable(NamedTuple):
@@ -14,6 +17,19 @@ class TextTable(NamedTuple):
     headers: list[str]
     cells: list[list[str]]
     legend: str = ""
+
+
+def filled_columns(rows: Sequence[Sequence[object]]) -> list[int]:
+    """The indices of the columns in which some cell is not empty."""
+    return [index for index, cells in enumerate(zip(*rows, strict=True)) if any(map(str, cells))]
+
+
+def model_title(location: str) -> str:
+    """What to call a model in a heading. On the hub most files are `model.onnx`, so the repository counts."""
+    if (address := parse_address(location)) is None:
+        return PurePath(location).stem
+    repository, stem = address.repository.partition("/")[2], PurePath(address.file).stem
+    return repository if stem in ("model", repository) else f"{repository}/{stem}"
 
 
 def format_figure(figure: str, value: float) -> str:

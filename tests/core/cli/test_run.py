@@ -75,14 +75,14 @@ def test_strings_and_sequences(cli, save):
     assert json.loads(cli(*flags, "--json").stdout)["outputs"]["q"][0]["data"] == [1, 2]
 
 
-@pytest.mark.parametrize("command", ["run", "explain"])
+@pytest.mark.parametrize("command", [["run"], ["explain", "--details"]])
 def test_names_stay_text(cli, save, command):
     model = save(RELU)
     model.graph.node[0].name = model.graph.node[0].output[0] = model.graph.output[0].name = (
         "[/b]:cat:\x1b[2J\n"
     )
     onnx.save(model, "m.onnx")
-    output = cli(command, "m.onnx").output
+    output = cli(*command, "m.onnx").output
     assert "[/b]:cat:\\x1b[2J\\n" in output
     assert "\x1b" not in output
 

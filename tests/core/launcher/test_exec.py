@@ -102,6 +102,7 @@ def test_comparing_finds_the_overflow_and_a_config_mends_it(execute, squares, fo
     page = (folder / "out" / "report.html").read_text("utf-8")
     assert "&lt;b&gt;square.onnx: overflow at &#x27;squared&#x27;" in page
     assert "<b>" not in page
+    assert "<th>time in requests with the simulating</th><th>estimated</th>" in page
 
     # The recording starts with the worst request, and serves the other commands from anywhere.
     shutil.move(folder / "kept", folder / "moved")

@@ -1,5 +1,6 @@
 import csv
 import json
+import time
 
 import numpy as np
 import pytest
@@ -157,6 +158,38 @@ def test_profile_keeps_measured_and_estimated_apart(layers):
     )
     assert {"wide", "narrow", "tanh"} <= {each["name"] for each in report["nodes"]}
     assert json.loads(trace.read_text())["traceEvents"]
+
+
+def test_profile_does_not_call_simulating_measured(layers):
+    config = {"devices": ["ascend_sim", "cpu"], "pin": {"cpu": {"nodes": "tanh"}}}
+    header, *rows = layers.invoke("--runs", 1, command="profile", **config).stdout.splitlines()[2:5]
+    columns = header.split()[1:]
+    filled = {row.split()[0]: [c for c in columns if row[header.index(c) :][:1].strip()] for row in rows}
+    assert filled == {"ascend_sim": ["estimated", "simulating"], "cpu": ["measured"]}
+
+
+def test_a_real_device_beside_a_simulator_is_measured_and_not_estimated(layers, mock_device):
+    def slow_tanh(x):
+        time.sleep(0.02)
+        return np.tanh(x)
+
+    mock_device("npu", kernels={"Tanh": slow_tanh})
+    config = {"devices": ["ascend_sim", "npu"], "pin": {"npu": {"nodes": "tanh"}}}
+    np.save(layers.folder / "x.npy", normal(2, 8))
+    figures = layers.figures(dataset="x.npy", **config)
+    steps = tensorbus.load(layers.folder / "model.onnx", **config).steps
+    assert figures["estimated_time"] * 2 == pytest.approx(
+        sum(s.estimate.seconds for s in steps if s.estimate)
+    )
+    assert figures["measured_time"] * 2 >= 0.02
+
+
+@pytest.mark.parametrize(("value", "is_counted"), [(1, False), (1e6, True)])
+def test_a_column_is_printed_only_if_it_holds_something(layers, value, is_counted):
+    config = {"devices": "ascend_sim", "inputs": {"x": [[value] * 8] * 2}}
+    shown = layers.invoke(command="compare", **config).stdout
+    header = next(line for line in shown.splitlines() if "so far" in line)
+    assert ("counted" in header) == is_counted
 
 
 def test_bench_times_the_installed_peers_and_checks_their_answers(layers):

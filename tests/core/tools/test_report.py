@@ -8,6 +8,9 @@ import subprocess
 import numpy as np
 import pytest
 
+from tensorbus._tools.evaluation import Grade, Row
+from tensorbus._tools.report.charts import quality_chart
+from tensorbus._tools.report.markup import sentence
 from tests.core.tools.test_commands import BOTH, LAYERS, WEIGHTS
 from tests.helpers import normal
 
@@ -67,6 +70,48 @@ def test_a_long_graph_is_grouped_by_scope_and_a_wrong_one_fails_on_its_chip(proj
         f"block{i}" for i in range(10)
     ]
     assert re.search(r'class="block blamed">.*?<b>1\. ', text)
+
+
+@pytest.mark.parametrize(
+    ("times", "ticks"),
+    [
+        ([2e-3, 2e-3], {"2 ms": 2e-3, "3 ms": 3e-3}),
+        ([8e-4, 1.4e-3], {"500 us": 5e-4, "1 ms": 1e-3, "2 ms": 2e-3}),
+        ([1e-3, 1], {"1 ms": 1e-3, "10 ms": 0.01, "100 ms": 0.1, "1 s": 1}),
+    ],
+)
+def test_every_tick_of_the_time_axis_has_its_unit(times, ticks):
+    rows = [Row("run", figures={"error": 0.1, "measured_time": time}) for time in times]
+    axis = quality_chart(rows, [Grade("run", "pass", [])] * 2)["layout"]["xaxis"]
+    assert dict(zip(axis["ticktext"], axis["tickvals"], strict=True)) == pytest.approx(ticks)
+
+
+def test_settings_are_shown_as_code_and_a_name_keeps_its_backticks(project, mock_device):
+    name = "a `task` <b>"
+    project.model(LAYERS, ["wide", "relu", "narrow", name], **WEIGHTS)
+    mock_device("npu")
+    project.invoke("--report", project.folder / "r.html", devices=BOTH, pin={"cpu": {"ops": "Tanh"}})
+    text = (project.folder / "r.html").read_text().partition("<script>")[0]
+    assert "take it out of <code>pin</code>" in text and html.escape(name) in text
+    assert "`" not in text.replace(html.escape(name), "")
+
+
+@pytest.mark.parametrize("name", ["a `task` b", "it's `task` <i>", '"it\'s" `task` b', "` <img> `"])
+def test_a_name_in_a_message_stays_text(name):
+    shown = sentence(f"the device's node {name!r} overflows, so set `keep_dtype`.")
+    assert shown == html.escape(f"the device's node {name!r} overflows, so set ") + "<code>keep_dtype</code>."
+
+
+@pytest.mark.parametrize(
+    ("file", "title"), [("onnx/model.onnx", "tiny-bert"), ("model_int8.onnx@v1.2", "tiny-bert/model_int8")]
+)
+def test_a_model_from_the_hub_is_named_after_its_repository(project, mocker, file, title):
+    project.echo("2")
+    mocker.patch("huggingface_hub.try_to_load_from_cache", return_value=str(project.folder / "model.onnx"))
+    page = project.folder / "r.html"
+    result = project.invoke("--report", page, command="explain", model=f"hf://owner/tiny-bert/{file}")
+    assert result.stdout.startswith(f"{title} runs on cpu")
+    assert f"<h1>Tensorbus: {title}</h1>" in page.read_text()
 
 
 @pytest.mark.skipif(not shutil.which("chromium") and not os.environ.get("CI"), reason="needs chromium")

@@ -4,6 +4,7 @@ import hashlib
 import json
 import subprocess
 import sys
+import warnings
 
 import numpy as np
 import pytest
@@ -119,6 +120,51 @@ def test_a_layer_that_saturates_is_counted_on_either_side(sign):
     assert [step.counters for step in loaded.steps if step.unit == "gna"] == [{"saturation": 3}, {}]
 
 
+@pytest.mark.parametrize(("value", "counter"), [(100, "saturation"), (1e-3, "underflow")])
+def test_a_model_warns_once_and_counts_for_every_layer(value, counter):
+    body = "a = MatMul(x, w)  b = Softmax(a)  c = Mul(b, z)  y = MatMul(c, w)"  # two subgraphs
+    loaded = on_gna(model_of({"x": (1, 8), "z": (1, 8)}, body, w=(8, 8))[0], BOTH)
+    with pytest.warns(TensorbusWarning, match=f"^gna_sim: {counter} in input x") as caught:
+        loaded.run({name: np.full((1, 8), value, np.float32) for name in "xz"})
+    assert len(caught) == 1
+    assert "--option gna_sim.calibration=FILE" in str(caught[0].message)
+    counted = {step.label for step in loaded.steps if counter in step.counters}
+    assert {"input x", "input z"} <= counted
+
+
+def test_a_filter_for_the_released_warning_still_applies():
+    released = (
+        "gna_sim: saturation in input x at .*: values went beyond their range and were clamped. "
+        "Calibrate on inputs like these, or raise input_range.*model.counters has the counts$"
+    )
+    with pytest.warns(TensorbusWarning, match=released):
+        on_gna(MLP[0]).run({"x": np.full((1, 40), 100, np.float32)})
+
+
+@pytest.mark.parametrize("body", ["y = Reciprocal(x)", "y = Pow(x, p)"])
+@pytest.mark.parametrize(
+    ("nearest", "farthest", "device"),
+    [
+        (0.00177699, 1.7185484, "cpu"),
+        (-0.00177699, 1.7185484, "cpu"),
+        (0.11, 7, "cpu"),
+        (0.5, 500, "cpu"),
+        (0.13, 7, "gna_sim"),
+        (0.04, 1.05, "gna_sim"),
+    ],
+)
+def test_a_reciprocal_is_right_at_both_ends_of_its_range_or_refused(body, nearest, farthest, device):
+    model, _ = model_of({"x": (1, 1)}, body, p=np.float32(-1))
+    samples = np.float32([nearest, *np.geomspace(abs(nearest), farthest, 50)])[:, None]
+    with warnings.catch_warnings(action="ignore"):  # of the fallback, or of too few segments
+        loaded = on_gna(model, BOTH, calibration={"x": samples})
+    (record,) = loaded.placement
+    assert record.device == device
+    assert device == "gna_sim" or f"calibrated ones span {abs(farthest / nearest):,.0f}" in record.reason
+    results = [loaded.run({"x": x[None]})["y"][0] for x in samples]
+    np.testing.assert_allclose(results, 1 / samples, rtol=0.0065, atol=8 / 2048)  # the device's tolerance
+
+
 def test_ranges_that_noise_blows_up_are_warned_of():
     model, _ = model_of({"x": (1, 8)}, "a = MatMul(x, w)  y = Sigmoid(a)", w=normal(8, 8) * 500)
     with pytest.warns(TensorbusWarning, match="set the option calibration"):
@@ -218,7 +264,7 @@ def test_the_demo_keeps_its_accuracy(precision, most_lost):
 
 def test_explain_shows_the_memory_map_and_the_cycles():
     command = [sys.executable, "-m", tensorbus.__name__, "explain", ROOT / "configs" / "demo-gna.yaml"]
-    shown = subprocess.run(command, capture_output=True, text=True, check=True).stdout
+    shown = subprocess.run([*command, "--details"], capture_output=True, text=True, check=True).stdout
     assert all(
         word in shown for word in ("Memory map", "read-only", "Estimated cycles", "affine+pwl(Relu) x45")
     )

@@ -66,5 +66,4 @@ def bench(
         for each in speeds
     ]
     headers = ("engine", "runs", "p50", "p90", "p99", "runs/s", "p50 over ours", "differs by")
-    width = len(headers) if len(speeds) > 1 else -2
-    show(table(headers[:width], [row[:width] for row in rows]))
+    show(table(headers, rows))

@@ -110,11 +110,9 @@ def _parts(report: ConformanceReport) -> Iterator[Any]:
     columns = ("passed", "failed", "undecided")
     if report.operators:
         rows = [(name, *_counts(row), _types(row.types)) for name, row in report.operators.items()]
-        yield from (table(("operator", *columns, "types"), rows), "")
-    yield from (
-        table(("check", *columns), [(name, *_counts(row)) for name, row in report.checks.items()]),
-        "",
-    )
+        yield from (table(("operator", *columns, "types"), rows, keeps_empty=True), "")
+    checks = [(name, *_counts(row)) for name, row in report.checks.items()]
+    yield from (table(("check", *columns), checks, keeps_empty=True), "")  # an empty "failed" is news
     for failure in report.failures:
         yield text(failure.fault, "bold red") + text(f": {failure.message}")
         details = [

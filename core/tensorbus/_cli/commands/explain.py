@@ -13,15 +13,19 @@ from tensorbus._cli.reporting import report_option, write_report_of
 from tensorbus.errors import DeviceError, InputError, ModelError, PlacementError, TensorbusError
 
 if TYPE_CHECKING:
+    from tensorbus._cli.explanation import Level
     from tensorbus._config import Reporter, Settings
 
 
 @click.command()
 @model_options
+@click.option(
+    "--details", is_flag=True, help="Add tables of the inputs, stages, copies, memory map and cycles."
+)
 @click.option("--all", "in_full", is_flag=True, help="Show every stage, reason and node.")
 @report_option
 @json_option
-def explain(as_json: bool, in_full: bool, **flags: Any) -> None:
+def explain(as_json: bool, details: bool, in_full: bool, **flags: Any) -> None:
     """Say whether a model fits its devices, what would make it fit, and where its nodes run.
 
     A model runs as a series of stages. A known stage is a group of nodes on one device, whose shapes follow
@@ -34,6 +38,7 @@ def explain(as_json: bool, in_full: bool, **flags: Any) -> None:
     from tensorbus._config import WithoutNotes
     from tensorbus._tools.evaluation import main_variant, variants
 
+    level: Level = "all" if in_full else "details" if details else "summary"
     settings = read_settings(**flags)
     with settings.located():
         chosen = variants(settings)
@@ -44,11 +49,11 @@ def explain(as_json: bool, in_full: bool, **flags: Any) -> None:
             show(*[""] * bool(described), text(f"== {name}", "bold"))
         reporter = WithoutNotes(TerminalReporter()) if described else TerminalReporter()
         try:
-            data = _explain(own, reporter, as_json, in_full, is_brief=len(chosen) > 1 and not in_full)
+            data = _explain(own, reporter, as_json, level, is_brief=len(chosen) > 1 and level == "summary")
         except (PlacementError, DeviceError, ModelError) as error:
             failures.append(error)
             if isinstance(error, PlacementError) and not as_json:
-                _explain_with_host(own, reporter, in_full)
+                _explain_with_host(own, reporter, level)
             if len(failures) == len(chosen):
                 raise
             data = {"fits": "not at all", "failure": str(error)}
@@ -62,7 +67,7 @@ def explain(as_json: bool, in_full: bool, **flags: Any) -> None:
 
 
 def _explain(
-    settings: Settings, reporter: Reporter, as_json: bool, in_full: bool, is_brief: bool
+    settings: Settings, reporter: Reporter, as_json: bool, level: Level, is_brief: bool
 ) -> dict[str, Any]:
     from tensorbus._cli.explanation import answer_parts, explanation_parts
     from tensorbus._cli.terminal import show
@@ -83,16 +88,16 @@ def _explain(
                 if given:
                     raise
                 reporter.note(f"shares and copies are incomplete: {error}")
-        explanation = Explanation(workload.model, meter)
+        explanation = Explanation(workload.model, meter, settings.config.model)
         explanation.remedies = find_remedies(workload, explanation, reporter)
         if as_json:
             return explanation.as_data()
-        details = () if is_brief else ("", *explanation_parts(explanation, in_full))
-        show(*answer_parts(explanation, in_full), *details)
+        details = () if is_brief else ("", *explanation_parts(explanation, level))
+        show(*answer_parts(explanation, level), *details)
         return {}
 
 
-def _explain_with_host(settings: Settings, reporter: Reporter, in_full: bool) -> None:
+def _explain_with_host(settings: Settings, reporter: Reporter, level: Level) -> None:
     """Explain again with `cpu` added, to show the remedies for a model that could not be placed."""
     from tensorbus._config import DeviceList
     from tensorbus._registry import HOST
@@ -100,4 +105,4 @@ def _explain_with_host(settings: Settings, reporter: Reporter, in_full: bool) ->
     if settings.config.devices and HOST not in settings.config.devices:
         with contextlib.suppress(TensorbusError):
             with_host = settings.replaced(devices=DeviceList([*settings.config.devices, HOST]))
-            _explain(with_host, reporter, False, in_full, is_brief=True)
+            _explain(with_host, reporter, False, level, is_brief=True)

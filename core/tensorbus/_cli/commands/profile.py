@@ -40,7 +40,8 @@ def profile(
 ) -> None:
     """Show where the time goes, by device, operator and node.
 
-    On a simulator, the measured time is what the simulation took, and the estimated time is the chip's.
+    A real device has a measured time. A simulator has the chip's estimated time, and the time that this
+    computer spent simulating.
     """
     from tensorbus._cli.terminal import show
     from tensorbus._observers import Meter
@@ -69,14 +70,16 @@ def _view(found: TimeProfile, notes: list[str], limit: int | None) -> Iterator[R
     from tensorbus._tools.figures import format_figure
     from tensorbus._tools.profile import slowest_first
 
-    simulated = any(step.estimated is not None for step in found.steps)
+    simulators = {step.device for step in found.steps if step.estimated is not None}
 
     def times(timing: Timing) -> list[str]:
         estimate = "" if timing.estimated is None else format_figure("time", timing.estimated)
-        return [format_figure("time", timing.measured), *[estimate] * simulated]
+        spent = format_figure("time", timing.measured)
+        return [estimate, "", spent] if timing.device in simulators else ["", spent, ""]
 
-    columns = ["measured", *["estimated"] * simulated]
-    yield text(f"One run took {format_figure('time', found.seconds)}, the median of {found.runs:,}", "bold")
+    columns = ["estimated", "measured", "simulating"]
+    took = format_figure("time", found.seconds) + " with the simulating" * bool(simulators)
+    yield text(f"One run took {took}, the median of {found.runs:,}", "bold")
     yield ""
     yield table(["device", *columns], [(each.device, *times(each)) for each in found.by("device")])
     yield from (text(note, "dim") for note in notes)
@@ -86,7 +89,7 @@ def _view(found: TimeProfile, notes: list[str], limit: int | None) -> Iterator[R
     )
     yield ""
     steps = slowest_first(found.steps)[:limit]
-    rows = [(each.name, each.op, each.device, *times(each), *[each.bound] * simulated) for each in steps]
-    yield table(["node", "operator", "device", *columns, *["bound by"] * simulated], rows)
+    rows = [(each.name, each.op, each.device, *times(each), each.bound) for each in steps]
+    yield table(["node", "operator", "device", *columns, "bound by"], rows)
     if len(steps) < len(found.steps):
         yield text(f"... and {count(len(found.steps) - len(steps), 'more step')}; --all shows them", "dim")

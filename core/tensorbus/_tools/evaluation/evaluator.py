@@ -75,7 +75,7 @@ class Evaluator:
         self._host_threads = host_threads
         self._meter = Meter()
         self._work: Counter[str] = Counter()
-        self._times: deque[tuple[float, float, float]] = deque(maxlen=_TIMES_KEPT)
+        self._times: deque[tuple[float, ...]] = deque(maxlen=_TIMES_KEPT)
         self._estimated = False
         self._warmed: set[object] = set()
         self._warnings: list[str] = []
@@ -190,19 +190,20 @@ class Evaluator:
         start = time.perf_counter()
         outputs = self._model.run(inputs)
         seconds, reading = time.perf_counter() - start, self._meter.take()
-        parts = (reading.device_seconds, seconds - reading.launch_seconds, reading.host_seconds)
-        self._times.append((parts[0] / count, parts[1] / count, parts[2] / count))
+        copies = seconds - reading.launch_seconds
+        parts = (reading.device_seconds, reading.real_device_seconds, copies, reading.host_seconds)
+        self._times.append(tuple(part / count for part in parts))
         self._work += reading.work
         self._estimated |= reading.estimated
         return outputs
 
     def _cost(self) -> Cost:
         memory = {device: use.peak for device, use in self._model.memory.items()}
-        device, copies, host = map(statistics.median, zip(*self._times, strict=True))
+        device, real, copies, host = map(statistics.median, zip(*self._times, strict=True))
         cost = Cost(
             dict(self._work), memory, device, copies, host, self._estimated, self._warnings, self._chips
         )
-        cost.counted = list(self._model.counters)
+        cost.counted, cost.real_device_seconds = list(self._model.counters), real
         self._work, self._warnings = Counter(), []
         self._times.clear()
         return cost

@@ -57,6 +57,7 @@ class Cost:
         warnings: what the devices said.
         chips: the devices, each with the options that say which chip it is.
         counted: what the devices have counted so far, such as "overflow".
+        real_device_seconds: the part of `device_seconds` that is measured, and no simulator's estimate.
     """
 
     work: dict[str, int]
@@ -68,3 +69,4 @@ class Cost:
     warnings: list[str]
     chips: str = ""
     counted: list[str] = field(default_factory=list)
+    real_device_seconds: float = 0

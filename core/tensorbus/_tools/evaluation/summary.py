@@ -228,7 +228,8 @@ class RowTally:
         figures["time"] = figures["measured_time"] = sum(row.time_parts.values())
         row.estimated = any(cost.estimated for cost in self._costs)
         if row.estimated:
-            figures["estimated_time"] = row.time_parts["device"]
-            figures["measured_time"] = row.time_parts["copies"] + row.time_parts["host"]
+            estimates = (cost.device_seconds - cost.real_device_seconds for cost in self._costs)
+            figures["estimated_time"] = statistics.median(estimates)
+            figures["measured_time"] = figures["time"] - figures["estimated_time"]
         row.counted = sorted(self._counted)
         row.chips = self._costs[-1].chips

@@ -48,7 +48,7 @@ def sweep_table(rows: Sequence[Row], graded: Sequence[Grade]) -> TextTable:
     is_estimated = any(row.estimated for row in rows)
     notes.append(
         "Times are per sample"
-        + ": a simulated chip's is estimated, and the rest is measured" * is_estimated
+        + ": a simulated chip's is estimated, and the rest is measured, without the simulating" * is_estimated
         + "."
     )
     headers = ["run", "verdict", "samples", *(name.replace("_", " ") for name in figures)]

@@ -111,8 +111,11 @@ def _card(
     kinds = [f"{count} {kind}" if count > 1 else kind for kind, count in explanation.kinds(group).items()]
     label = markup.tags("b", [f"{number}. {group.key}"])
     label += markup.tags("span", [", ".join(kinds[:4]) + "…" * (len(kinds) > 4), *facts])
-    lines = [f"{r.node}: {r.op} on {r.device}" + f" ({r.reason})" * bool(r.reason) for r in group.records]
+    lines = [
+        escape(f"{r.node}: {r.op} on {r.device}") + f" ({markup.sentence(r.reason)})" * bool(r.reason)
+        for r in group.records
+    ]
     if len(lines) > _MOST_LISTED:
         lines[_MOST_LISTED:] = [f"and {len(lines) - _MOST_LISTED:,} more"]
-    listed = markup.tags("li", lines)
+    listed = "".join(f"<li>{line}</li>" for line in lines)
     return f'<div class="strip">{strip}</div><details><summary>{label}</summary><ul>{listed}</ul></details>'

@@ -21,7 +21,8 @@ Colours = Mapping[str, str]
 
 _MOST_LANES = 12
 _MOST_REGIONS = 200
-GRID = {"gridcolor": "#e4e7eb", "zeroline": False, "automargin": True}
+GRID = {"gridcolor": "#e4e7eb", "zeroline": False, "automargin": True, "exponentformat": "none"}
+_ERROR_AXIS = {"type": "log", "exponentformat": "e", "minorloglabels": "complete"}
 _STATUS_COLOURS = {"pass": "#2f855a", "warning": "#d97706", "fail": "#c62828"}
 _LEAST_ERROR, _MOST_ERROR = 1e-8, 1e3  # a log axis has no 0 or infinity
 _WHOLLY = 0.99
@@ -72,9 +73,7 @@ def quality_chart(rows: Sequence[Row], graded: Sequence[Grade]) -> Figure:
             **GRID,
             "type": "log",
             "range": [low, high],
-            "dtick": "D2" if high - low < 3 else 1,
-            "tickformat": "~s",
-            "ticksuffix": "s",
+            **_time_ticks(low, high),
             "domain": [split + 0.04, 1] if panel else [0, split],
             "title": {"text": titles[figure]},
         }
@@ -107,12 +106,20 @@ def quality_chart(rows: Sequence[Row], graded: Sequence[Grade]) -> Figure:
     margin = max((max(heights) - min(heights)) / 10, 0.5 if quality == "error" else 0.005)
     scale: Figure = {"range": [min(heights) - margin, max(heights) + margin]}
     if quality == "error":
-        scale |= {"type": "log", "exponentformat": "e"}
+        scale |= _ERROR_AXIS
     elif quality != "cosine":
         scale["tickformat"] = ".1%"
     return plotly_figure(
         traces, 320, showlegend=False, yaxis={**GRID, **scale, "title": {"text": quality}}, **axes
     )
+
+
+def _time_ticks(low: float, high: float) -> Figure:
+    """The ticks of a log axis from 10**low to 10**high seconds. Plotly's own lose the unit, as in "2m"."""
+    digits = (1, 2, 3, 5) if high - low < 1.5 else (1, 3) if high - low < 3 else (1,)
+    times = [digit * 10.0**power for power in range(math.floor(low), math.ceil(high)) for digit in digits]
+    times = [time for time in times if low <= math.log10(time) <= high]
+    return {"tickvals": times, "ticktext": [format_figure("time", time) for time in times]}
 
 
 def _time_figure(row: Row) -> str:
@@ -176,7 +183,7 @@ def error_chart(comparison: Comparison) -> Figure:
         traces,
         280,
         xaxis=xaxis,
-        yaxis={**GRID, "type": "log", "exponentformat": "e", "title": {"text": "relative error"}},
+        yaxis={**GRID, **_ERROR_AXIS, "title": {"text": "relative error"}},
     )
 
 

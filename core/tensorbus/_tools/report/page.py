@@ -25,9 +25,9 @@ from tensorbus._tools.evaluation import (
     variants,
     worst_status,
 )
-from tensorbus._tools.figures import TextTable
+from tensorbus._tools.figures import TextTable, model_title
 from tensorbus._tools.report import charts
-from tensorbus._tools.report.markup import chart_place, heading, table, tags
+from tensorbus._tools.report.markup import chart_place, heading, sentences, table
 from tensorbus._tools.report.run_section import run_section
 from tensorbus._tools.report.style import page_style
 
@@ -64,7 +64,7 @@ def write_report(
         key, body = f"run{index + 1}", ""
         if len(rows) > 1:
             body = heading(f"{index + 1}. {row.name}: {grade.status}", level=2)
-            body += f"<ul>{tags('li', grade.reasons)}</ul>"
+            body += f"<ul>{sentences('li', grade.reasons)}</ul>"
         if not row.failure:
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore")  # the verdict has them already
@@ -76,14 +76,14 @@ def write_report(
     headline, findings = _verdict(rows, graded)
     if checks:
         findings.append(f"{sum(check.passed for check in checks)} of {len(checks)} expectations met")
-    models = dict.fromkeys(Path(own.config.model).stem for _, own in chosen)
+    models = dict.fromkeys(model_title(own.config.model) for _, own in chosen)
     template = string.Template(resources.files(__package__).joinpath("page.html").read_text("utf-8"))
     page = template.substitute(
         title=html.escape(f"Tensorbus: {', '.join(models)}"),
         style=page_style(),
         status=status,
         headline=html.escape(headline),
-        findings=tags("li", findings),
+        findings=sentences("li", findings),
         overview=_overview(rows, graded, shown, "quality" in drawn),
         runs="".join(sections),
         plotly=plotly,

@@ -47,7 +47,7 @@ def run_section(
         workload = Workload(runtime, settings, reporter)
         times = profile(workload, meter.node_work, _PROFILED_RUNS)
         model = workload.model
-        explanation, colours = Explanation(model, meter), device_colours(model.memory)
+        explanation, colours = Explanation(model, meter, settings.config.model), device_colours(model.memory)
         explanation.remedies = find_remedies(workload, explanation, reporter, is_alone)
         drawn = {
             f"{key}-error": charts.error_chart(comparison),
@@ -59,7 +59,7 @@ def run_section(
         parts = [
             tags("p", [explanation.answer]),
             *(note(f"Warning: {warning}") for warning in row.warnings if warning not in grade.reasons),
-            table(_refusals_table(explanation)),
+            table(_refusals_table(explanation), messages=("reason", "remedy")),
             panels(
                 *_errors(row, comparison),
                 heading("The slowest steps", " ".join([_STEPS, *spread_notes(model.steps)]))

@@ -344,8 +344,8 @@ def test_the_commands_speak_of_the_nodes_that_were_split(tmp_path, monkeypatch):
 
     parts = json.loads(command("explain", "on.yaml", "--json"))["parts"]
     assert {each["op"]: len(each["nodes"]) for each in parts} == {"Gemm": 2, "Softmax": 5}
-    assert "Split into parts" in command("explain", "on.yaml")
-    assert "Split into parts" not in command("explain", "off.yaml")
+    assert "Split into parts" in command("explain", "on.yaml", "--details")
+    assert "Split into parts" not in command("explain", "off.yaml", "--details")
     layers = json.loads(command("compare", "on.yaml", "--json"))["layers"]
     assert [(each["name"], each["op"]) for each in layers] == [
         ("shift", "Add"),
