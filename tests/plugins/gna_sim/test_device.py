@@ -142,27 +142,34 @@ def test_a_filter_for_the_released_warning_still_applies():
 
 
 @pytest.mark.parametrize("body", ["y = Reciprocal(x)", "y = Pow(x, p)"])
+@pytest.mark.parametrize("nearest", [0.001, -0.001])
+def test_a_reciprocal_that_rounding_would_spoil_is_refused(body, nearest):
+    model, _ = model_of({"x": (1, 1)}, body, p=np.float32(-1))
+    with warnings.catch_warnings(action="ignore"):  # of the fallback
+        (record,) = on_gna(model, BOTH, calibration={"x": np.float32([[nearest], [2]])}).placement
+    assert record.device == "cpu"
+    assert "span a factor of 2,000, which makes that 6.1%" in record.reason  # half of 2 / 16,384, over 0.001
+
+
 @pytest.mark.parametrize(
-    ("nearest", "farthest", "device"),
+    ("body", "low", "high"),
     [
-        (0.00177699, 1.7185484, "cpu"),
-        (-0.00177699, 1.7185484, "cpu"),
-        (0.11, 7, "cpu"),
-        (0.5, 500, "cpu"),
-        (0.13, 7, "gna_sim"),
-        (0.04, 1.05, "gna_sim"),
+        ("y = Reciprocal(x)", 0.02, 1),
+        ("y = Reciprocal(x)", 1, 200),
+        ("y = Reciprocal(x)", 400, 1e6),
+        ("y = Pow(x, root)", 0.02, 4),
+        ("n = Neg(x)  e = Exp(n)  s = Add(e, one)  y = Reciprocal(s)", -8, 8),
+        ("q = Mul(x, x)  s = Add(q, one)  y = Reciprocal(s)", -15, 15),
+        ("r = Reciprocal(x)  y = Tanh(r)", 1e-4, 4),
     ],
 )
-def test_a_reciprocal_is_right_at_both_ends_of_its_range_or_refused(body, nearest, farthest, device):
-    model, _ = model_of({"x": (1, 1)}, body, p=np.float32(-1))
-    samples = np.float32([nearest, *np.geomspace(abs(nearest), farthest, 50)])[:, None]
-    with warnings.catch_warnings(action="ignore"):  # of the fallback, or of too few segments
-        loaded = on_gna(model, BOTH, calibration={"x": samples})
-    (record,) = loaded.placement
-    assert record.device == device
-    assert device == "gna_sim" or f"calibrated ones span {abs(farthest / nearest):,.0f}" in record.reason
-    results = [loaded.run({"x": x[None]})["y"][0] for x in samples]
-    np.testing.assert_allclose(results, 1 / samples, rtol=0.0065, atol=8 / 2048)  # the device's tolerance
+def test_a_reciprocal_that_keeps_the_tolerance_needs_no_other_device(body, low, high):
+    model, _ = model_of({"x": (1, 64)}, body, one=np.float32(1), root=np.float32(-0.5))
+    feed = {"x": (np.geomspace if low > 0 else np.linspace)(low, high, 64, dtype=np.float32)[None]}
+    with warnings.catch_warnings(action="ignore"):  # of too few segments
+        found = on_gna(model, calibration=feed).run(feed)["y"]
+    (expected,) = onnxruntime_outputs(model, feed).values()
+    np.testing.assert_allclose(found, expected, rtol=0, atol=0.0065 * expected.max() + 8 / 2048)
 
 
 def test_ranges_that_noise_blows_up_are_warned_of():

@@ -24,9 +24,8 @@ ACTIVATIONS = STEEP | {
     *("Mish", "Relu", "Selu", "Sigmoid", "Sign", "Softplus", "Softsign", "Swish", "Tanh"),
 }
 
-# The largest ratio between a reciprocal's results. Beyond the first, rounding the input nearest to zero
-# spoils the largest result. Beyond the second, the segments' error spoils the smallest.
-_WIDEST_SPAN, _WIDEST_SPAN_OF_LARGE_RESULTS = 128, 32
+# As a share of a reciprocal's largest result. It is the loosest accuracy that the device promises.
+_MOST_ROUNDING_ERROR = 0.03
 
 _OTHERS = {"Gemm", "MatMul", "Conv", "BatchNormalization", "Neg", "PRelu", *recurrent.DEFAULT_ACTIVATIONS}
 _SUPPORTED = MOVES | QUANTISATION | ARITHMETIC | ACTIVATIONS | MEANS | windows.POOLS | _OTHERS
@@ -105,27 +104,33 @@ def _check_activation(node: Node, variables: list[Value], session: Session) -> N
 
 
 def _check_pole(node: Node, session: Session) -> None:
-    """Refuse a negative power whose calibrated inputs come too near to zero for one scale factor."""
-    name = op_name(node)
+    """Refuse a negative power whose largest calibrated result is spoilt by rounding its input to 16 bits."""
+    name, source, result = op_name(node), node.inputs[0], node.outputs[0]
     exponent = constant(node.inputs[1]) if name == "Pow" else None
     power = -1.0 if name == "Reciprocal" else 0.0 if exponent is None else float(exponent.item())
-    if not power < 0:
+    if source is None or not power < 0 or _may_share_a_layer(source, result):
         return
     ranges = session.data["ranges"]
-    farthest, peak = (
-        max(map(abs, ranges.get(value.name, (0, 0)))) if value else 0
-        for value in (node.inputs[0], node.outputs[0])
-    )
+    farthest, peak = (max(map(abs, ranges.get(value.name, (0, 0)))) for value in (source, result))
+    if not farthest or not peak:
+        return
     with np.errstate(all="ignore"):
-        span = peak / np.float64(farthest) ** power
-        widest = max(span, span ** (-1 / power))  # of the results, or of the inputs
-    is_large = peak > session.options.input_range  # below that, the error is less than a step of the inputs
-    limit = _WIDEST_SPAN_OF_LARGE_RESULTS if is_large else _WIDEST_SPAN
-    if widest > limit:
+        nearest = np.float64(peak) ** (1 / power)
+        half_step = 2 ** np.ceil(np.log2(farthest)) / 2**15
+        error = -power * half_step / nearest
+    if error > _MOST_ROUNDING_ERROR and error * peak > session.options.input_range / 2048:
         raise Refusal(
-            f"holds {name} in 16 bits if its values span a factor of at most {limit}, "
-            f"but the calibrated ones span {widest:,.0f}"
+            f"takes {name} if rounding its input to 16 bits moves a result by at most "
+            f"{_MOST_ROUNDING_ERROR:.0%}, but the calibrated inputs span a factor of "
+            f"{farthest / nearest:,.0f}, which makes that {error:.1%}"
         )
+
+
+def _may_share_a_layer(source: Value, result: Value) -> bool:
+    """Whether an activation may read a layer's 32-bit sums, or have its results squashed by another one."""
+    producer = source.producer()
+    follows_a_layer = producer is not None and op_name(producer) in _SUPPORTED
+    return follows_a_layer or any(op_name(reader) in ACTIVATIONS for reader in result.consumers())
 
 
 def _check_broadcast(node: Node, variables: list[Value]) -> None:
