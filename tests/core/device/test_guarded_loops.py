@@ -36,7 +36,7 @@ def unguarded_loops(code):
 
 @pytest.mark.parametrize("package", ["_device", "_executor", "_manager", "_model"])
 def test_every_loop_turns_inside_its_guard(package):
-    files = list((PACKAGE / package).glob("*.py"))
+    files = list((PACKAGE / package).rglob("*.py"))
     assert files
     found = [loop for file in files for loop in unguarded_loops(compile(file.read_bytes(), file, "exec"))]
     assert found == []
