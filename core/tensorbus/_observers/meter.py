@@ -27,10 +27,8 @@ def node_work(node: ir.Node, binding: Binding) -> int:
     sizes = {value: math.prod(binding.shape(value)) for value in values if binding.info(value).is_static}
     if len(sizes) == len(set(values)) and (product := MatrixProduct.of(node, binding)):
         return product.multiplications
-    result, first = (
-        sizes.get(node.outputs[0], 0),
-        sum(sizes.get(value, 0) for value in node.inputs[:1] if value),
-    )
+    result = sizes.get(node.outputs[0], 0)
+    first = sum(sizes.get(value, 0) for value in node.inputs[:1] if value)
     is_lookup = name.startswith("Gather") or name == "Slice"
     return result if is_lookup else max(result, first)
 

@@ -52,7 +52,9 @@ class MatrixProduct(NamedTuple):
         left, right = binding.shape(first), binding.shape(second)
         if name in _RECURRENT:
             steps, batch = left[1::-1] if given.get("layout") else left[:2]
-            return cls(steps * right[0], batch, left[2] + given.get("hidden_size", 0), right[1])
+            recurrence = node.inputs[2]  # the attribute hidden_size is optional
+            assert recurrence is not None
+            return cls(steps * right[0], batch, left[2] + binding.shape(recurrence)[2], right[1])
         result = binding.shape(node.outputs[0])
         if name in _CONVOLUTIONS:
             groups, taps = given.get("group", 1), math.prod(right[2:])

@@ -13,7 +13,7 @@ from typing import Any
 import onnx_ir as ir
 
 from tensorbus._config import Reporter, Settings, WithoutNotes, Workload, device_name
-from tensorbus._graph import reads
+from tensorbus._graph import is_constant, op_name, reads
 from tensorbus._model import Model, loaded_model
 from tensorbus._registry import HOST
 from tensorbus._runtime import Runtime
@@ -111,6 +111,8 @@ def _finishing_nodes(explanation: Explanation) -> set[str | None]:
 def _rewrite(group: NodeGroup, explanation: Explanation, finishing: set[str | None]) -> str:
     for value in loaded_model(explanation.model).graph.inputs:
         if "constant" in group.key and repr(value.name) in group.key:
+            if all(_is_embedding(explanation.nodes.get(record.node)) for record in group.records):
+                return "it looks an input up in a table, so leave it on the host as pre-processing"
             return f"freeze the input with --constant {value.name}=VALUE"
     if rewrite := next((rewrite for words, rewrite in _REWRITES.items() if words in group.key), ""):
         return rewrite
@@ -122,6 +124,14 @@ def _rewrite(group: NodeGroup, explanation: Explanation, finishing: set[str | No
         if group.share < _SMALL_SHARE:
             return "it follows all of the device's work, so leave it on the host as post-processing"
     return ""
+
+
+def _is_embedding(node: ir.Node | None) -> bool:
+    """Whether a node gathers from a table of weights, which may be quantised."""
+    if node is None or op_name(node) != "Gather" or (table := node.inputs[0]) is None:
+        return False
+    producer = table.producer()
+    return is_constant(table) or (producer is not None and all(map(is_constant, reads(producer))))
 
 
 def _is_static(spec: TensorSpec) -> bool:

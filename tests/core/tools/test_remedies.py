@@ -1,5 +1,6 @@
 """`explain` opens with the answer, and its remedies work."""
 
+import numpy as np
 import pytest
 
 from tests.helpers import normal
@@ -38,3 +39,36 @@ def test_each_row_of_a_matrix_is_answered(depthwise, mock_device):
     rows = depthwise.json("explain", matrix={"devices": ["npu", ["dsp", "cpu"], "dsp"]})["rows"]
     assert [row["fits"] for row in rows] == ["wholly", "not at all", "not at all"]
     assert "failure" in rows[2]
+
+
+@pytest.mark.parametrize(
+    ("body", "remedy"),
+    [
+        ("e = Gather(table, ids)", "leave it on the host as pre-processing"),
+        ("t = DequantizeLinear(levels, scale)  e = Gather(t, ids)", "leave it on the host as pre-processing"),
+        ("e = Gather(x, ids)", "--constant ids=VALUE"),
+    ],
+)
+def test_the_tokens_of_an_embedding_are_not_to_be_frozen(project, body, remedy):
+    project.model(
+        f"g (int64[2] ids, float[9, 8] x) => (float[2, 8] y) {{ {body}  y = MatMul(e, w) }}",
+        table=normal(9, 8),
+        levels=np.ones((9, 8), np.int8),
+        scale=np.float32(0.5),
+        w=normal(8, 8),
+    )
+    shown = project.invoke(command="explain", devices=["gna_sim", "cpu"]).stdout
+    assert remedy in shown and shown.count("--constant") == remedy.count("--constant")
+
+
+@pytest.mark.parametrize("attributes", ["<hidden_size = 4>", ""])
+def test_a_recurrent_layer_is_weighed_with_both_of_its_matrices(project, mock_device, attributes):
+    project.model(
+        f"g (float[5, 2, 3] x) => (float[5, 1, 2, 4] y) {{ h = LSTM{attributes}(x, w, r)  y = Tanh(h) }}",
+        w=normal(1, 16, 3),
+        r=normal(1, 16, 4),
+    )
+    mock_device("npu", ops=["Tanh"])
+    (refusal,) = project.json("explain", devices=["npu", "cpu"], parts=False)["refusals"]
+    products, elements = 5 * 2 * 16 * (3 + 4), 5 * 2 * 4
+    assert refusal["share"] == pytest.approx(products / (products + elements))
