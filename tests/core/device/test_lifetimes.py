@@ -26,6 +26,7 @@ from tests.project.commands import ROOT
 
 AMPLE = 60
 posix = pytest.mark.skipif(sys.platform != "linux", reason="needs fork and interval timers")
+real_speed = pytest.mark.skipif("QEMU_CPU" in os.environ, reason="an emulator takes a minute for each kernel")
 
 
 def chip_that(does):
@@ -182,6 +183,7 @@ def test_ctrl_c_never_leaves_a_lock_held(already_held):
 
 
 @posix
+@real_speed
 def test_a_signal_is_handled_within_about_one_kernel():
     nodes = " ".join(f"v{i + 1} = MatMul(v{i}, v0)" for i in range(30))
     source = text_model(f"g (float[1024, 1024] v0) => (float[1024, 1024] v30) {{ {nodes} }}")
@@ -196,6 +198,7 @@ def test_a_signal_is_handled_within_about_one_kernel():
     assert len(handled) >= 25  # signals that come during one native call are handled as one
 
 
+@real_speed
 def test_native_code_stops_after_a_timeout():
     ended = []
 
