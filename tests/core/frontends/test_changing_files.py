@@ -2,6 +2,7 @@
 
 import errno
 import os
+import sys
 
 import numpy as np
 import onnx
@@ -26,6 +27,7 @@ def assert_right(model):
     np.testing.assert_array_equal(model.run(ROWS)["y"], W[[0, 199]])
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="Windows keeps a mapped file from being replaced")
 @pytest.mark.parametrize("external", [False, True])
 def test_a_mapped_file_may_be_replaced_by_a_rename_or_deleted(tmp_path, external):
     path = save(tmp_path / "live" / "m.onnx", external=external)
@@ -48,7 +50,9 @@ def test_without_mapping_a_file_may_be_overwritten_in_place(tmp_path, external):
     assert_right(model)
 
 
-@pytest.mark.parametrize("name", ["my model (2)", "модель 模型", "a#b?c%20[d]"])
+@pytest.mark.parametrize(
+    "name", ["my model (2)", "модель 模型", "a#b%20[c]" if sys.platform == "win32" else "a#b?c%20[d]"]
+)
 def test_any_name_for_a_folder_a_model_and_its_data(tmp_path, name):
     path = save(tmp_path / name / f"{name}.onnx", external=True)
     model = tensorbus.load(str(path))

@@ -9,6 +9,7 @@ from tests.core.frontends.ir_files import (
     NUMPY_TIER,
     assert_agrees,
     assert_same,
+    excuse_openvino_on_arm,
     openvino_request,
     ov,
     parameter,
@@ -65,6 +66,8 @@ def test_tensor_iterator(slicing, dynamic, tmp_path):
 
 @pytest.mark.parametrize("trips", [-1, 2, 50])
 def test_loop_ends_by_count_or_by_condition(trips, tmp_path):
+    excuse_openvino_on_arm()
+
     def build(count, x):
         turn, total = like(1, dtype=np.int64), like(1, 3)
         grown = op.add(total, op.convert(turn, "f32"))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import shutil
-import tempfile
+import uuid
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -30,13 +30,14 @@ def check_destination(output: Path, configs: Sequence[Config]) -> None:
 @contextlib.contextmanager
 def folder_beside(output: Path) -> Iterator[Path]:
     """A scratch folder from which a rename reaches `output`."""
+    # On Windows, `tempfile` tries new names for hours in a folder that it may not write to.
+    folder = output.resolve().with_name(f".tensorbus-{uuid.uuid4().hex}")
     try:
-        output.resolve().parent.mkdir(parents=True, exist_ok=True)
-        folder = tempfile.mkdtemp(prefix=".tensorbus-", dir=output.resolve().parent)
+        folder.mkdir(mode=0o700, parents=True)
     except OSError as error:
         raise InvalidParameterError(f"cannot save to {output}: {error.strerror}.") from error
     try:
-        yield Path(folder)
+        yield folder
     finally:
         shutil.rmtree(folder, ignore_errors=True)
 

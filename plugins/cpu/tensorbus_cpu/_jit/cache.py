@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import hashlib
 import os
 import re
-import tempfile
 from pathlib import Path
 
 _MAGIC = b"tensorbus object 1\n"
@@ -44,13 +44,14 @@ class ObjectCache:
     def write(self, key: str, code: bytes) -> None:
         with contextlib.suppress(OSError):
             self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-            descriptor, temporary = tempfile.mkstemp(dir=self.folder, prefix=key, suffix=".part")
+            # On Windows, `tempfile` tries new names for hours in a folder that it may not write to.
+            temporary = self.folder / f"{key}{os.urandom(8).hex()}.part"
             try:
-                with open(descriptor, "wb") as file:
+                with open(temporary, "xb", opener=functools.partial(os.open, mode=0o600)) as file:
                     file.write(_header(key, code) + code)
                 os.replace(temporary, self.folder / key)
             finally:
-                Path(temporary).unlink(missing_ok=True)
+                temporary.unlink(missing_ok=True)
             if not self._pruned:
                 self._pruned = True
                 self._prune()

@@ -6,7 +6,7 @@ import contextlib
 import functools
 import json
 import os
-import tempfile
+import uuid
 import warnings
 import zipfile
 from collections import defaultdict
@@ -84,14 +84,17 @@ def _plain(item: Any) -> Any:
 def _write(cases: list[Case], path: Path) -> None:
     """Write the cache as a zip. Each entry is a JSON line of kinds and lengths, and then ONNX's messages."""
     path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=path.parent) as scratch:
-        with zipfile.ZipFile(Path(scratch, path.name), "w") as archive:
+    scratch = path.with_name(f"{uuid.uuid4().hex}.part")
+    try:
+        with zipfile.ZipFile(scratch, "x") as archive:
             for case in cases:
                 items = map(to_proto, (*case.feeds[0].values(), *(case.expected or ())))
                 parts = [(type(proto).__name__, proto.SerializeToString()) for proto in (case.model, *items)]
                 header = json.dumps([len(case.feeds[0]), [(kind, len(data)) for kind, data in parts]])
                 archive.writestr(case.name, b"".join([header.encode(), b"\n", *(data for _, data in parts)]))
-        Path(scratch, path.name).replace(path)
+        scratch.replace(path)
+    finally:
+        scratch.unlink(missing_ok=True)
 
 
 def _read(path: Path) -> list[Case]:
