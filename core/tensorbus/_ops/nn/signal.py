@@ -124,7 +124,10 @@ def _stft(
     size = length.item() if length is not None else x.shape[1] if window is None else len(window)
     signal = widen(x) if x.ndim == 2 else _numbers(x)
     frames = np.lib.stride_tricks.sliding_window_view(signal, size, axis=1)[:, :: step.item()]
-    return _parts(_forward(frames if window is None else frames * widen(window), None, 2, onesided), x)
+    if window is not None:
+        # In float32 a faint bin may round to zero, and its exported phase, atan(imag / real), is then NaN.
+        frames = frames * window.astype(np.float64)
+    return _parts(_forward(frames, None, 2, onesided), x)
 
 
 def _infer_window(size: TensorInfo, *, output_datatype: int = 1, **_: float) -> TensorInfo:

@@ -1,7 +1,9 @@
 import numpy as np
 import pytest
 
+import tensorbus
 from tests.core.ops.nn.harness import Fixed, Random, check
+from tests.helpers import text_model
 
 
 @pytest.mark.parametrize(("parts", "given"), [(1, {}), (1, {"onesided": 1}), (2, {}), (2, {"inverse": 1})])
@@ -37,3 +39,15 @@ def test_mel_weights(bands):
 def test_losses(op, reduction):
     random, labels = Random(), np.array([[0, 3, -100], [2, 2, 1]])
     check(op, random(2, 4, 3), labels, random.positive(4), reduction=reduction, ignore_index=-100, opset=13)
+
+
+def test_the_faint_bins_of_a_short_time_transform_are_not_rounded_to_zero():
+    turns = np.arange(20) / 20
+    window = (0.5 - 0.5 * np.cos(2 * np.pi * turns, dtype=np.float32)).astype(np.float32)
+    text = "g (float[n, 20, 1] x) => (float[n, 1, 11, 2] y) { y = STFT(x, step, window) }"
+    levels = np.linspace(0.01, 1, 200, dtype=np.float32)[:, None]
+    model = tensorbus.load(text_model(text, step=np.int64(5), window=window))
+    real, imaginary = model.run({"x": np.repeat(levels, 20, 1)[..., None]})["y"][:, 0].transpose(2, 0, 1)
+    exact = levels * (window @ np.exp(-2j * np.pi * np.outer(turns, np.arange(11))))
+    assert 0 < np.abs(exact).min() < 1e-8
+    np.testing.assert_allclose(real + 1j * imaginary, exact, rtol=1e-4)
