@@ -52,11 +52,14 @@ def fork(service: str, connection: socket.socket, lifeline: int, log: IO[bytes])
     if sys.platform != "linux":  # elsewhere, the system's libraries do not survive a fork
         return spawn(connection, lifeline, log)
     descriptors = [connection.fileno(), lifeline, log.fileno()]
-    with contextlib.suppress(IndexError):
-        while not (server := _idle.pop()).can_start(service):
-            server.close()
-        return _Fork(server, descriptors)
-    return _Fork(_ForkServer(service, log), descriptors)
+    while True:
+        try:
+            server = _idle.pop()
+        except IndexError:
+            return _Fork(_ForkServer(service, log), descriptors)
+        if server.can_start(service):
+            return _Fork(server, descriptors)
+        server.close()
 
 
 def serve(service: str) -> None:

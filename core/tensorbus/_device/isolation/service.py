@@ -55,8 +55,7 @@ class Parent:
         """Like `ask`, without a result. Between two calls, the message is held until the next."""
         with self._turn:
             self._untold.append(("tell", name, arguments))
-            while self._is_listening and self._untold:
-                self._send(*self._untold.pop(0))
+            self._send_untold()
 
     def serve(self) -> None:
         """Answer the parent's calls until it hangs up. The first call names the service to create."""
@@ -65,8 +64,7 @@ class Parent:
             message = self._channel.receive()
             with self._turn:
                 self._is_listening = True
-                while self._untold:
-                    self._send(*self._untold.pop(0))
+                self._send_untold()
             try:
                 name, arguments = self.codec.decode(message)
                 if service is None:
@@ -86,6 +84,10 @@ class Parent:
         importlib.invalidate_caches()  # a fork knows the folders as they once were
         sys.meta_path.append(_ParentsModules(places))
         return pkgutil.resolve_name(service)(self)
+
+    def _send_untold(self) -> None:
+        while self._is_listening and self._untold:
+            self._send(*self._untold.pop(0))
 
     def _send(self, *content: object) -> None:
         self._channel.send(self.codec.encode(content))
