@@ -105,7 +105,7 @@ def loading(layout: str, nodes: int) -> bool:
         f"{layout}: {nodes:,} nodes load in {small:.2f} s and {GROWTH * nodes:,} in {large:.2f} s, "
         f"{large / small:.1f} times as long; first run and close {rest_small:.2f} s and {rest_large:.2f} s"
     )
-    return large <= MOST_SLOWDOWN * small
+    return large <= MOST_SLOWDOWN * small and rest_large <= 2 * MOST_SLOWDOWN * rest_small
 
 
 def many_shapes() -> onnx.ModelProto:

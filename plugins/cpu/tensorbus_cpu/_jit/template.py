@@ -7,6 +7,7 @@ another kernel, only the steps that have that guard are bound again.
 
 from __future__ import annotations
 
+import bisect
 import itertools
 import operator
 import weakref
@@ -25,6 +26,7 @@ from tensorbus_cpu._jit.tensors import Storage, Tensor, View
 _VARIANTS_KEPT = 12  # of one step. After that it is bound with plain numbers, so that the table stays small.
 _TEMPLATES_KEPT = 4
 _ALIGNMENT = 64
+_ROOMS_TRIED = 64  # from the first, and from the latest. To try all is quadratic in a wide graph.
 
 Readable = View | Storage | None
 
@@ -110,16 +112,12 @@ class SharedRooms:
                 last[storage] = index
         storages = list(sizes)
         self._sizes = Column(list(sizes.values()), np.float64, bool(numbers))
-        busy: list[int] = []  # for each room, a bit for each step at which it is in use
+        busy: list[list[int]] = []  # for each room, the steps at which it is taken and left again, in order
         self.room_of: dict[Storage, int] = {}
+        room = 0
         for number in np.argsort(-self._sizes.at(numbers), kind="stable").tolist():
             storage = storages[number]
-            alive = (2 << last[storage]) - (1 << first[storage])
-            room = next((room for room, used in enumerate(busy) if not used & alive), len(busy))
-            if room == len(busy):
-                busy.append(0)
-            busy[room] |= alive
-            self.room_of[storage] = room
+            self.room_of[storage] = room = _take_room(busy, first[storage], last[storage] + 1, room)
         self.count = len(busy)
         rooms = np.array([self.room_of[storage] for storage in storages], np.intp)
         self._by_room = np.argsort(rooms)
@@ -129,6 +127,19 @@ class SharedRooms:
         """Where each room starts, and then where the last ends."""
         largest = np.maximum.reduceat(self._sizes.at(numbers)[self._by_room], self._firsts).tolist()
         return [0, *itertools.accumulate(-(-int(size) // _ALIGNMENT) * _ALIGNMENT for size in largest)]
+
+
+def _take_room(busy: list[list[int]], start: int, stop: int, latest: int) -> int:
+    """Take a room that is free from step `start` until before `stop`, or else a new one."""
+    rooms = range(len(busy))
+    for room in itertools.chain(rooms[:_ROOMS_TRIED], rooms[max(latest, _ROOMS_TRIED) :][:_ROOMS_TRIED]):
+        changes = busy[room]
+        at = bisect.bisect(changes, start)
+        if at % 2 == 0 and (at == len(changes) or stop <= changes[at]):
+            changes[at:at] = start, stop
+            return room
+    busy.append([start, stop])
+    return len(busy) - 1
 
 
 class Template:
