@@ -31,3 +31,24 @@ def test_one_wide_layer_takes_over_the_rooms_of_the_last():
     width = 1000
     lives = [(step, (step // width + 1) * width - 1, 8) for step in range(3 * width)]
     assert rooms_for(lives).count == width
+
+
+@pytest.mark.parametrize("held", [63, 64, 200])
+def test_a_chain_reuses_its_rooms_however_many_others_are_held(held):
+    chain = [(held + step, held + step + 1, 8) for step in range(2000)]
+    assert rooms_for([(step, held + 2000, 10) for step in range(held)] + chain).count == held + 2
+
+
+def test_branches_need_a_room_for_each_result_and_one_more():
+    width, depth = 300, 10
+    lives = [
+        (step, width * depth if (step + 1) % depth == 0 else step + 1, 8) for step in range(width * depth)
+    ]
+    assert rooms_for(lives).count == width + 1
+
+
+def test_beside_many_held_rooms_a_small_tensor_leaves_a_large_room_to_a_large_one():
+    held = [(0, 9, 1 << 20)] * 100
+    large, small = 1 << 16, 64
+    rooms = rooms_for([*held, (0, 1, large), (1, 1, small), (2, 3, small), (3, 3, large)])
+    assert rooms.offsets(())[-1] == (100 << 20) + large + small

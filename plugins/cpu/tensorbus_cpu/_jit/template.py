@@ -7,7 +7,6 @@ another kernel, only the steps that have that guard are bound again.
 
 from __future__ import annotations
 
-import bisect
 import itertools
 import operator
 import weakref
@@ -21,12 +20,12 @@ from tensorbus_cpu._jit import runner
 from tensorbus_cpu._jit.binder import Binder, NativeStep, NumpyStep, Opaque
 from tensorbus_cpu._jit.kernel import ABSOLUTE, FIRST_ARRAY, WORKSPACE, encode
 from tensorbus_cpu._jit.program import Program
+from tensorbus_cpu._jit.rooms import Life, assign_rooms
 from tensorbus_cpu._jit.tensors import Storage, Tensor, View
 
 _VARIANTS_KEPT = 12  # of one step. After that it is bound with plain numbers, so that the table stays small.
 _TEMPLATES_KEPT = 4
 _ALIGNMENT = 64
-_ROOMS_TRIED = 64  # from the first, and from the latest. To try all is quadratic in a wide graph.
 
 Readable = View | Storage | None
 
@@ -98,7 +97,7 @@ class Column:
 class SharedRooms:
     """The workspace's layout: a row of rooms, each shared by storages that are never alive together.
 
-    Who shares is decided once, largest first. For any sizes, a room is then as large as its largest storage.
+    Who shares is decided once. For any sizes, a room is then as large as its largest storage.
     """
 
     def __init__(self, steps: Sequence[BoundStep], numbers: Sequence[Any]) -> None:
@@ -112,14 +111,11 @@ class SharedRooms:
                 last[storage] = index
         storages = list(sizes)
         self._sizes = Column(list(sizes.values()), np.float64, bool(numbers))
-        busy: list[list[int]] = []  # for each room, the steps at which it is taken and left again, in order
-        self.room_of: dict[Storage, int] = {}
-        room = 0
-        for number in np.argsort(-self._sizes.at(numbers), kind="stable").tolist():
-            storage = storages[number]
-            self.room_of[storage] = room = _take_room(busy, first[storage], last[storage] + 1, room)
-        self.count = len(busy)
-        rooms = np.array([self.room_of[storage] for storage in storages], np.intp)
+        sized = zip(storages, self._sizes.at(numbers).tolist(), strict=True)
+        chosen = assign_rooms([Life(first[storage], last[storage] + 1, size) for storage, size in sized])
+        self.room_of = dict(zip(storages, chosen, strict=True))
+        self.count = len(set(chosen))
+        rooms = np.array(chosen, np.intp)
         self._by_room = np.argsort(rooms)
         self._firsts = np.searchsorted(rooms[self._by_room], np.arange(self.count))
 
@@ -127,19 +123,6 @@ class SharedRooms:
         """Where each room starts, and then where the last ends."""
         largest = np.maximum.reduceat(self._sizes.at(numbers)[self._by_room], self._firsts).tolist()
         return [0, *itertools.accumulate(-(-int(size) // _ALIGNMENT) * _ALIGNMENT for size in largest)]
-
-
-def _take_room(busy: list[list[int]], start: int, stop: int, latest: int) -> int:
-    """Take a room that is free from step `start` until before `stop`, or else a new one."""
-    rooms = range(len(busy))
-    for room in itertools.chain(rooms[:_ROOMS_TRIED], rooms[max(latest, _ROOMS_TRIED) :][:_ROOMS_TRIED]):
-        changes = busy[room]
-        at = bisect.bisect(changes, start)
-        if at % 2 == 0 and (at == len(changes) or stop <= changes[at]):
-            changes[at:at] = start, stop
-            return room
-    busy.append([start, stop])
-    return len(busy) - 1
 
 
 class Template:
