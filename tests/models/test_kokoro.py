@@ -1,5 +1,7 @@
 """A speech model with dynamically quantised LSTMs, whose samples no two runtimes agree on."""
 
+import statistics
+
 import numpy as np
 import onnx
 import pytest
@@ -25,17 +27,20 @@ def path():
 
 
 def test_it_speaks_about_as_long_and_as_loud_as_on_onnx_runtime(path):
-    (expected,) = onnxruntime_outputs(path, INPUTS).values()
+    """Clicks decide one run's deviation: ONNX Runtime's own halves when the style changes by 0.01%."""
+    levels = []
     with tensorbus.load(path) as model:
-        (speech,) = model.run(INPUTS).values()
         assert {record.op for record in model.placement if record.kernel == "reference"} == set()
-    assert speech.size == pytest.approx(expected.size, rel=0.05)
-    # Not the deviation, which a few clicks decide: it triples when the style is scaled by 1.0001.
-    assert abs(20 * np.log10(np.abs(speech).mean() / np.abs(expected).mean())) < 3  # decibels
+        for seed in range(8):
+            inputs = INPUTS | {"style": normal(1, 256, seed=seed) / 50}
+            speech, expected = model.run(inputs)["waveform"], onnxruntime_outputs(path, inputs)["waveform"]
+            assert speech.size == pytest.approx(expected.size, rel=0.05)
+            levels.append(np.abs(speech).mean() / np.abs(expected).mean())
+    assert statistics.geometric_mean(levels) == pytest.approx(1, rel=0.15)
 
 
 def test_given_onnx_runtimes_roundings_it_is_as_loud(path):
-    """The LSTMs round their state there, and the STFT's rounding noise decides the sign of some phases."""
+    """The LSTMs round their state there, and rounding noise decides the phase of the STFT's highest bin."""
     model = onnx.load(path)
     graph = model.graph
     given = [node.output[0] for node in graph.node if node.op_type in ("DynamicQuantizeLSTM", "STFT")]

@@ -24,6 +24,8 @@ from tensorbus._ops.shapes import (
     with_dim,
 )
 
+_BELOW_ROUNDING = 2.0**-60  # even of float64
+
 
 def _length(x: TensorInfo, what: str, least: int = 1) -> Dim:
     check_scalar(x, what)
@@ -49,7 +51,14 @@ def _parts(numbers: Array, like: Array) -> Array:
 
 
 def _forward(numbers: Array, length: int | None, axis: int, onesided: int) -> Array:
-    return (np.fft.rfft if onesided else np.fft.fft)(numbers, length, axis)
+    spectrum: Array = (np.fft.rfft if onesided else np.fft.fft)(numbers, length, axis)
+    is_power_of_two = (length or numbers.shape[axis]).bit_count() == 1
+    if not is_power_of_two and not np.iscomplexobj(numbers):
+        # An exported atan2 gives -π for an imaginary part of exactly zero, where PyTorch gave π. At these
+        # lengths, ONNX Runtime's rounding lifts a negative first bin off the axis, and vocoders need that.
+        first = np.moveaxis(spectrum, axis, 0)[:1]
+        first.imag = np.where(first.real < 0, first.real * -_BELOW_ROUNDING, 0)
+    return spectrum
 
 
 def _infer_dft(

@@ -3,7 +3,7 @@ import pytest
 
 import tensorbus
 from tests.core.ops.nn.harness import Fixed, Random, check
-from tests.helpers import text_model
+from tests.helpers import onnxruntime_outputs, text_model
 
 
 @pytest.mark.parametrize(("parts", "given"), [(1, {}), (1, {"onesided": 1}), (2, {}), (2, {"inverse": 1})])
@@ -51,3 +51,18 @@ def test_the_faint_bins_of_a_short_time_transform_are_not_rounded_to_zero():
     exact = levels * (window @ np.exp(-2j * np.pi * np.outer(turns, np.arange(11))))
     assert 0 < np.abs(exact).min() < 1e-8
     np.testing.assert_allclose(real + 1j * imaginary, exact, rtol=1e-4)
+
+
+@pytest.mark.parametrize("size", [6, 12, 16, 20, 100, 400, 512])
+@pytest.mark.parametrize("call", ["STFT(x, step, window)", "DFT <onesided = 1> (x)", "DFT(x)"])
+def test_a_negative_first_bin_lies_on_the_same_side_of_the_axis_as_in_onnx_runtime(call, size):
+    """That side decides whether an exported atan2 gives π or -π."""
+    text = f"g (float[n, {size}, 1] x) => (y) {{ y = {call} }}"
+    source = text_model(text, step=np.int64(5), window=np.hanning(size).astype(np.float32))
+    inputs = {"x": Random()(8, size, 1) / 10 - 1}
+    actual, expected = (
+        outputs["y"].reshape(8, -1, 2)[:, 0]
+        for outputs in (tensorbus.load(source).run(inputs), onnxruntime_outputs(source, inputs))
+    )
+    np.testing.assert_array_equal(actual > 0, expected > 0)
+    assert np.abs(actual[:, 1]).max() < 1e-15
