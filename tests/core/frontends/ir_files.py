@@ -5,7 +5,6 @@ import platform
 from functools import cache
 
 import numpy as np
-import pytest
 
 import tensorbus
 
@@ -13,6 +12,7 @@ os.environ["OPENVINO_TELEMETRY_OPTOUT"] = "1"
 
 import openvino as ov
 
+ON_ARM = platform.machine().lower() in ("aarch64", "arm64")
 NUMPY_TIER = {"cpu": {"jit": False, "reference": False}}
 
 
@@ -53,12 +53,6 @@ def save_function(folder, build, *arrays, dynamic=False, fp16=False):
     inputs = {f"x{index}": array for index, array in enumerate(arrays)}
     parameters = [parameter(array, name, dynamic) for name, array in inputs.items()]
     return save(folder / "model.xml", build(*parameters), parameters, fp16=fp16), inputs
-
-
-def excuse_openvino_on_arm():
-    """For a case on which OpenVINO for Arm differs from OpenVINO for x86, with which Tensorbus agrees."""
-    if platform.machine().lower() in ("aarch64", "arm64"):
-        pytest.skip("OpenVINO's Arm kernels are wrong or rough here")
 
 
 def assert_same(actual, expected):

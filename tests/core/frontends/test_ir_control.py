@@ -7,9 +7,9 @@ import tensorbus
 from tensorbus._frontends import builtin_front_ends, read_model
 from tests.core.frontends.ir_files import (
     NUMPY_TIER,
+    ON_ARM,
     assert_agrees,
     assert_same,
-    excuse_openvino_on_arm,
     openvino_request,
     ov,
     parameter,
@@ -66,8 +66,6 @@ def test_tensor_iterator(slicing, dynamic, tmp_path):
 
 @pytest.mark.parametrize("trips", [-1, 2, 50])
 def test_loop_ends_by_count_or_by_condition(trips, tmp_path):
-    excuse_openvino_on_arm()
-
     def build(count, x):
         turn, total = like(1, dtype=np.int64), like(1, 3)
         grown = op.add(total, op.convert(turn, "f32"))
@@ -82,7 +80,13 @@ def test_loop_ends_by_count_or_by_condition(trips, tmp_path):
             node.get_concatenated_slices(doubled.output(0), 0, 1, 1, -1, 0),
         ]
 
-    assert_agrees(*save_function(tmp_path, build, np.array(trips, np.int64), normal(1, 3)))
+    x = normal(1, 3)
+    path, inputs = save_function(tmp_path, build, np.array(trips, np.int64), x)
+    totals = x + np.arange(2 if trips == 2 else 5, dtype=np.float32).cumsum()[:, None]
+    with tensorbus.load(path, options=NUMPY_TIER) as model:
+        assert_same(list(model.run(inputs).values()), [totals[-1:], 2 * totals])
+    if not ON_ARM:  # where OpenVINO itself gets this wrong
+        assert_agrees(path, inputs)
 
 
 def constant_start(x):

@@ -3,14 +3,14 @@
 import pytest
 
 import tensorbus
-from tests.core.frontends.ir_files import assert_same, excuse_openvino_on_arm, openvino_outputs, save_function
+from tests.core.frontends.ir_files import ON_ARM, assert_same, openvino_outputs, save_function
 from tests.core.frontends.layer_cases import CASES
 
 
 @pytest.mark.parametrize("name", CASES)
 def test_layer_agrees_with_openvino(name, tmp_path):
-    if name in ("avg_pool-(3,3)-ceil_torch-False", "dft-(4,7)", "idft-(4,7)", "softplus"):
-        excuse_openvino_on_arm()
+    if ON_ARM and name in ("avg_pool-(3,3)-ceil_torch-False", "dft-(4,7)", "idft-(4,7)", "softplus"):
+        pytest.skip("OpenVINO for Arm differs here from OpenVINO for x86")
     build, arrays = CASES[name]
     static, inputs = save_function(tmp_path, build, *arrays)
     # Only the static file is put to OpenVINO, which runs fewer layers, and some wrongly, with dynamic shapes.

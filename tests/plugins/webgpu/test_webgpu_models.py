@@ -5,15 +5,14 @@ import pytest
 from benchmarks.harness import Expectation
 from benchmarks.models import CASES
 
-SLOW = pytest.mark.more_models
-
 
 @pytest.mark.parametrize(
     ("name", "sizes"),
     [
         pytest.param("minilm-16", [{}, {"length": 1}, {"length": 19, "batch": 2}], marks=pytest.mark.models),
         pytest.param("ocr-rec", [{}], marks=pytest.mark.models),
-        pytest.param("ocr-det", [{}, {"shape": (1, 3, 96, 160)}], marks=SLOW),
+        pytest.param("ocr-det", [{"shape": (1, 3, 96, 160)}], marks=pytest.mark.models),
+        pytest.param("ocr-det", [{}], marks=pytest.mark.more_models),
         pytest.param("resnet50", [{}], marks=pytest.mark.models),
     ],
 )
