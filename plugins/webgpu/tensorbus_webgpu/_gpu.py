@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import tempfile
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -226,7 +227,7 @@ def _choose_adapter(wanted: str | None) -> Any:
         _driver_process.append(os.getpid())
         with contextlib.suppress(RuntimeError):  # the program has used wgpu before
             set_instance_extras(backends=["Primary"])  # OpenGL is slow to list, and lacks what kernels need
-    with _quiet_search_for_a_display():
+    with _runtime_folder():
         found = wgpu.gpu.enumerate_adapters_sync()
     adapters = [each for each in found if each.info["backend_type"] != "OpenGL"]
     if not adapters:
@@ -243,12 +244,16 @@ def _choose_adapter(wanted: str | None) -> Any:
 
 
 @contextlib.contextmanager
-def _quiet_search_for_a_display() -> Iterator[None]:
-    """Mesa looks for Wayland's socket in `XDG_RUNTIME_DIR`, and prints an error if that is not set."""
+def _runtime_folder() -> Iterator[None]:
+    """Mesa prints an error if `XDG_RUNTIME_DIR` is unset, and some builds crash if it cannot be written."""
+    name = "XDG_RUNTIME_DIR"
+    given = os.environ.get(name)
     with contextlib.ExitStack() as cleanup:
-        if "XDG_RUNTIME_DIR" not in os.environ:
-            os.environ["XDG_RUNTIME_DIR"] = os.devnull
-            cleanup.callback(os.environ.pop, "XDG_RUNTIME_DIR", None)
+        if not os.access(given or "", os.W_OK):
+            with contextlib.suppress(OSError):
+                os.environ[name] = cleanup.enter_context(tempfile.TemporaryDirectory())
+                cleanup.callback(os.environ.update, {} if given is None else {name: given})
+                cleanup.callback(os.environ.pop, name, None)
         yield
 
 

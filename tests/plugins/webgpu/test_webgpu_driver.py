@@ -47,6 +47,23 @@ def test_mesa_prints_no_error_on_a_machine_without_a_desktop(runtime, monkeypatc
     assert "XDG_RUNTIME_DIR" not in capfd.readouterr().err and "XDG_RUNTIME_DIR" not in os.environ
 
 
+@pytest.mark.parametrize("given", [None, "", "/no/such/folder"])
+def test_mesa_can_write_to_its_runtime_folder_while_it_starts(runtime, monkeypatch, mocker, given):
+    """Built without memfd, as conda-forge's is, it crashes otherwise."""
+    monkeypatch.setenv("XDG_RUNTIME_DIR", given or "")
+    if given is None:
+        monkeypatch.delenv("XDG_RUNTIME_DIR")
+
+    def start():
+        folder = os.environ["XDG_RUNTIME_DIR"]
+        assert os.path.isdir(folder) and os.access(folder, os.W_OK)
+        return []
+
+    mocker.patch("wgpu.gpu.enumerate_adapters_sync", start)
+    assert "found no adapter" in listed()["detail"]
+    assert os.environ.get("XDG_RUNTIME_DIR") == given
+
+
 def test_a_runtime_that_does_not_use_it_loads_neither_wgpu_nor_the_kernels():
     script = "import sys, tensorbus; tensorbus.Runtime().device('webgpu'); print(*sys.modules)"
     loaded = run(sys.executable, "-c", script).stdout.split()
