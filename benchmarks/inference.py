@@ -5,7 +5,7 @@ from __future__ import annotations
 import gc
 import statistics
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import partial
 from pathlib import Path
 
@@ -28,10 +28,10 @@ def speed(settings: Settings) -> Iterator[Table]:
     for threads, table in zip(settings.threads, tables, strict=True):
         for case in cases:
             with table.row(case.name) as row:
-                inputs = case.inputs()
-                _race(
-                    row, case.path(), inputs, Expectation.of(case, inputs), threads, settings, case.refused_by
-                )
+                trials = [
+                    (inputs, Expectation.of(case, inputs)) for inputs in map(case.inputs, range(case.seeds))
+                ]
+                _race(row, case.path(), trials, threads, settings, case.refused_by)
         yield table
     for threads, table in zip(settings.threads[1:], tables[1:], strict=True):
         scaling = Table(f"Speed on {threads} threads over speed on {settings.threads[0]}", "x", compare=False)
@@ -69,7 +69,7 @@ def call(settings: Settings) -> Iterator[Table]:
     with tempfile.TemporaryDirectory() as folder, table.row("Relu") as row:
         path = Path(folder, "relu.onnx")
         onnx.save(model, path)
-        _race(row, path, {"x": x}, Expectation({"y": np.maximum(x, 0)}, 0.0), 1, settings)
+        _race(row, path, [({"x": x}, Expectation({"y": np.maximum(x, 0)}, 0.0))], 1, settings)
     yield table
 
 
@@ -121,15 +121,17 @@ def as_ir(settings: Settings) -> Iterator[Table]:
 def _race(
     row: Row,
     path: Path,
-    inputs: Tensors,
-    expected: Expectation,
+    trials: Sequence[tuple[Tensors, Expectation]],
     threads: int,
     settings: Settings,
     absent: str | None = None,
 ) -> None:
+    """Time the engines on the first trial's inputs, and check them on all."""
     gc.collect()  # the last row's engines, and their threads
     engines = {name: engine(path, threads) for name, engine in ENGINES.items() if name != absent}
     for name, engine in engines.items():
-        row.check(name, engine.answer(inputs), expected)
-    row.values = settings.interleave({name: partial(e.run, inputs) for name, e in engines.items()}, threads)
-    row.check(OURS, engines[OURS].answer(inputs), expected)  # a fault may show only once buffers are reused
+        row.check_median(name, [(engine.answer(inputs), expected) for inputs, expected in trials])
+    timed = trials[0][0]
+    row.values = settings.interleave({name: partial(e.run, timed) for name, e in engines.items()}, threads)
+    # A fault may show only once buffers are reused.
+    row.check_median(OURS, [(engines[OURS].answer(inputs), expected) for inputs, expected in trials])

@@ -36,6 +36,8 @@ class Case:
     model, so `allowed_error` is then a multiple of ONNX Runtime's own distance from the float answer."""
     refused_by: str | None = None
     """A peer that cannot load the model."""
+    seeds: int = 1
+    """Where one input's error is largely chance, the median of this many counts."""
 
     def path(self) -> Path:
         """The model's file, fetched on first use."""
@@ -236,8 +238,8 @@ LARGE_CASES = _by_name(
     Case("smol", _SMOL, "model.onnx", _smol_step),
     Case("smol-128", _SMOL, "model.onnx", _smol_prompt),
     Case(_EXACT, Derived(_EXACT, _unrounded_smol), "model.onnx", _smol_step, refused_by="openvino"),
-    # Over one token, rounding flips move either engine's distance by up to a third from input to input.
-    Case("smol-int4", _SMOL_INT4, "model.onnx", _smol_step, 1.4, _EXACT, refused_by="openvino"),
+    # Over one token, rounding flips can double either engine's distance.
+    Case("smol-int4", _SMOL_INT4, "model.onnx", _smol_step, 1.4, _EXACT, refused_by="openvino", seeds=15),
     Case("smol-int4-128", _SMOL_INT4, "model.onnx", _smol_prompt, 1.1, _EXACT, refused_by="openvino"),
     Case("minilm-512", _MINILM, "model.onnx", partial(_tokens, length=512)),
     Case("minilm-32x64", _MINILM, "model.onnx", partial(_tokens, batch=32, length=64)),

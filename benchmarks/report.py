@@ -6,7 +6,7 @@ import math
 import platform
 import statistics
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, field
 from importlib.metadata import version
@@ -48,6 +48,12 @@ class Row:
         self.errors[engine] = max(error, self.errors.get(engine, 0.0))
         if error > expected.allowed_error:
             raise WrongAnswerError(f"{engine} is off by {error:.2g}, over {expected.allowed_error:.2g}")
+
+    def check_median(self, engine: str, answers: Sequence[tuple[Tensors, Expectation]]) -> None:
+        """Like `check`, where most of several answers must be within their error, and all must be finite."""
+        ranked = sorted(answers, key=lambda pair: pair[1].error(pair[0]) - pair[1].allowed_error)
+        worst, expected = ranked[-1]
+        self.check(engine, *ranked[len(ranked) // 2 if math.isfinite(expected.error(worst)) else -1])
 
     def ratios(self) -> dict[str, float]:
         """Each peer's figure over ours: above 1, Tensorbus is ahead."""

@@ -42,6 +42,16 @@ def test_a_wrong_answer_voids_its_row_and_the_summary(answer):
     assert table.summary() == {}
 
 
+@pytest.mark.parametrize(
+    ("values", "is_right"), [([9, 1, 1], True), ([9, 1, 9], False), ([1, np.nan, 1], False), ([9], False)]
+)
+def test_of_several_answers_most_must_be_right_and_all_finite(values, is_right):
+    expected = Expectation({"y": np.float32([1])}, 0.01)
+    with Table("", "ms").row("") as row:
+        row.check_median("tensorbus", [({"y": np.float32([value])}, expected) for value in values])
+    assert (row.failure is None) == is_right
+
+
 def test_a_failed_fetch_leaves_nothing_and_racing_fetches_fill_once(tmp_path, monkeypatch, mocker):
     def fill(folder, scratch):
         (folder / "model.onnx").write_text("whole")
