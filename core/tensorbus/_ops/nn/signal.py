@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from functools import partial
 
+import ml_dtypes
 import numpy as np
 import onnx_ir as ir
 
@@ -50,15 +51,17 @@ def _parts(numbers: Array, like: Array) -> Array:
     return np.stack(parts, axis=-1).astype(like.dtype, copy=False)
 
 
-def _forward(numbers: Array, length: int | None, axis: int, onesided: int) -> Array:
+def _forward(numbers: Array, length: int | None, axis: int, onesided: int, like: Array) -> Array:
     spectrum: Array = (np.fft.rfft if onesided else np.fft.fft)(numbers, length, axis)
     is_power_of_two = (length or numbers.shape[axis]).bit_count() == 1
     if not is_power_of_two and not np.iscomplexobj(numbers):
-        # An exported atan2 gives -π for an imaginary part of exactly zero, where PyTorch gave π. At these
-        # lengths, ONNX Runtime's rounding lifts a negative first bin off the axis, and vocoders need that.
+        # An exported atan2 gives -π for an imaginary part of exactly zero, where PyTorch gave π. Vocoders
+        # need π, and at these lengths ONNX Runtime's float32 rounding usually lifts the bin off the axis.
         first = np.moveaxis(spectrum, axis, 0)[:1]
-        first.imag = np.where(first.real < 0, first.real * -_BELOW_ROUNDING, 0)
-    return spectrum
+        least = float(ml_dtypes.finfo(like.dtype).smallest_subnormal)  # type: ignore[no-untyped-call]
+        lift = np.maximum(first.real * -_BELOW_ROUNDING, least)
+        first.imag = np.where((first.real < 0) & np.isfinite(lift), lift, 0)
+    return _parts(spectrum, like)
 
 
 def _infer_dft(
@@ -95,7 +98,7 @@ def _dft(
     size = None if length is None else length.item()
     if inverse:
         return _parts((np.fft.irfft if onesided else np.fft.ifft)(_numbers(x), size, index), x)
-    return _parts(_forward(_numbers(x), size, index, onesided), x)
+    return _forward(_numbers(x), size, index, onesided, x)
 
 
 def _upgrade_dft(builder: Builder, node: ir.Node, opset: int) -> ir.Value | None:
@@ -136,7 +139,7 @@ def _stft(
     if window is not None:
         # In float32 a faint bin may round to zero, and its exported phase, atan(imag / real), is then NaN.
         frames = frames * window.astype(np.float64)
-    return _parts(_forward(frames, None, 2, onesided), x)
+    return _forward(frames, None, 2, onesided, x)
 
 
 def _infer_window(size: TensorInfo, *, output_datatype: int = 1, **_: float) -> TensorInfo:

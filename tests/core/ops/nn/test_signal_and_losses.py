@@ -55,7 +55,7 @@ def test_the_faint_bins_of_a_short_time_transform_are_not_rounded_to_zero():
 
 @pytest.mark.parametrize("size", [6, 12, 16, 20, 100, 400, 512])
 @pytest.mark.parametrize("call", ["STFT(x, step, window)", "DFT <onesided = 1> (x)", "DFT(x)"])
-def test_a_negative_first_bin_lies_on_the_same_side_of_the_axis_as_in_onnx_runtime(call, size):
+def test_a_negative_offset_puts_the_first_bin_on_onnx_runtimes_side_of_the_axis(call, size):
     """That side decides whether an exported atan2 gives π or -π."""
     text = f"g (float[n, {size}, 1] x) => (y) {{ y = {call} }}"
     source = text_model(text, step=np.int64(5), window=np.hanning(size).astype(np.float32))
@@ -66,3 +66,20 @@ def test_a_negative_first_bin_lies_on_the_same_side_of_the_axis_as_in_onnx_runti
     )
     np.testing.assert_array_equal(actual > 0, expected > 0)
     assert np.abs(actual[:, 1]).max() < 1e-15
+
+
+@pytest.mark.parametrize(
+    ("kind", "level"),
+    [("float16", np.float16(-1)), ("float", np.float32(-1e-30)), ("double", np.float64(-1))],
+)
+def test_a_negative_first_bin_lies_just_above_the_axis_in_every_type(kind, level):
+    source = text_model(f"g ({kind}[1, 6, 1] x) => (y) {{ y = DFT(x) }}")
+    real, imaginary = tensorbus.load(source).run({"x": np.full((1, 6, 1), level)})["y"][0, 0]
+    assert real / level == pytest.approx(6)
+    assert 0 < imaginary < np.spacing(-real)
+
+
+def test_an_infinite_first_bin_stays_on_the_axis():
+    source = text_model("g (float[1, 3, 1] x) => (y) { y = DFT(x) }")
+    spectrum = tensorbus.load(source).run({"x": np.float32([[[0], [-np.inf], [0]]])})["y"]
+    assert spectrum[0, 0].tolist() == [-np.inf, 0]
