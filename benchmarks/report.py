@@ -8,7 +8,7 @@ import statistics
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -50,10 +50,11 @@ class Row:
             raise WrongAnswerError(f"{engine} is off by {error:.2g}, over {expected.allowed_error:.2g}")
 
     def check_median(self, engine: str, answers: Sequence[tuple[Tensors, Expectation]]) -> None:
-        """Like `check`, where most of several answers must be within their error, and all must be finite."""
+        """Like `check`, where most of several answers must be within their error, and all within twice it."""
         ranked = sorted(answers, key=lambda pair: pair[1].error(pair[0]) - pair[1].allowed_error)
-        worst, expected = ranked[-1]
-        self.check(engine, *ranked[len(ranked) // 2 if math.isfinite(expected.error(worst)) else -1])
+        self.check(engine, *ranked[len(ranked) // 2])
+        for answer, expected in answers:
+            self.check(engine, answer, replace(expected, allowed_error=2 * expected.allowed_error))
 
     def ratios(self) -> dict[str, float]:
         """Each peer's figure over ours: above 1, Tensorbus is ahead."""

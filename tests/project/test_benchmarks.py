@@ -43,13 +43,15 @@ def test_a_wrong_answer_voids_its_row_and_the_summary(answer):
 
 
 @pytest.mark.parametrize(
-    ("values", "is_right"), [([9, 1, 1], True), ([9, 1, 9], False), ([1, np.nan, 1], False), ([9], False)]
+    ("errors", "is_right"),
+    [([15, 0, 0], True), ([15, 0, 15], False), ([25, 0, 0], False), ([0, np.nan, 0], False), ([15], False)],
 )
-def test_of_several_answers_most_must_be_right_and_all_finite(values, is_right):
+def test_of_several_answers_most_must_be_right_and_all_nearly(errors, is_right):
     expected = Expectation({"y": np.float32([1])}, 0.01)
     with Table("", "ms").row("") as row:
-        row.check_median("tensorbus", [({"y": np.float32([value])}, expected) for value in values])
+        row.check_median("tensorbus", [({"y": np.float32([1 + error / 1000])}, expected) for error in errors])
     assert (row.failure is None) == is_right
+    assert row.errors["tensorbus"] == pytest.approx(0.015, rel=1e-4) or not is_right
 
 
 def test_a_failed_fetch_leaves_nothing_and_racing_fetches_fill_once(tmp_path, monkeypatch, mocker):
