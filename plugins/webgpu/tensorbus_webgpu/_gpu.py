@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import tempfile
+import threading
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -29,6 +30,7 @@ _MOST_SPARES, _LARGEST_SPARE = 32, 256 << 10
 
 _driver_process: list[int] = []
 """The process that loaded the driver, once one has. The driver's threads do not survive a fork."""
+_environment_lock = threading.Lock()
 
 Span = tuple[Any, int, int]
 """A buffer, and the offset and size of a part of it."""
@@ -247,9 +249,9 @@ def _choose_adapter(wanted: str | None) -> Any:
 def _runtime_folder() -> Iterator[None]:
     """Mesa prints an error if `XDG_RUNTIME_DIR` is unset, and some builds crash if it cannot be written."""
     name = "XDG_RUNTIME_DIR"
-    given = os.environ.get(name)
-    with contextlib.ExitStack() as cleanup:
-        if not os.access(given or "", os.W_OK):
+    with _environment_lock, contextlib.ExitStack() as cleanup:
+        given = os.environ.get(name)
+        if not (given and os.path.isdir(given) and os.access(given, os.W_OK)):
             with contextlib.suppress(OSError):
                 os.environ[name] = cleanup.enter_context(tempfile.TemporaryDirectory())
                 cleanup.callback(os.environ.update, {} if given is None else {name: given})

@@ -3,6 +3,8 @@
 import json
 import os
 import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -10,6 +12,7 @@ from click.testing import CliRunner
 
 import tensorbus
 from tensorbus._cli import main
+from tensorbus_webgpu._gpu import _runtime_folder
 from tests.helpers import normal, text_model
 from tests.project.commands import run
 
@@ -47,7 +50,7 @@ def test_mesa_prints_no_error_on_a_machine_without_a_desktop(runtime, monkeypatc
     assert "XDG_RUNTIME_DIR" not in capfd.readouterr().err and "XDG_RUNTIME_DIR" not in os.environ
 
 
-@pytest.mark.parametrize("given", [None, "", "/no/such/folder"])
+@pytest.mark.parametrize("given", [None, "", "/no/such/folder", os.devnull])
 def test_mesa_can_write_to_its_runtime_folder_while_it_starts(runtime, monkeypatch, mocker, given):
     """Built without memfd, as conda-forge's is, it crashes otherwise."""
     monkeypatch.setenv("XDG_RUNTIME_DIR", given or "")
@@ -62,6 +65,20 @@ def test_mesa_can_write_to_its_runtime_folder_while_it_starts(runtime, monkeypat
     mocker.patch("wgpu.gpu.enumerate_adapters_sync", start)
     assert "found no adapter" in listed()["detail"]
     assert os.environ.get("XDG_RUNTIME_DIR") == given
+
+
+def test_a_thread_that_finishes_first_takes_no_runtime_folder_from_another(monkeypatch):
+    monkeypatch.delenv("XDG_RUNTIME_DIR", raising=False)
+
+    def start(seconds):
+        time.sleep(seconds / 4)
+        with _runtime_folder():
+            time.sleep(seconds)
+            return os.path.isdir(os.environ["XDG_RUNTIME_DIR"])
+
+    with ThreadPoolExecutor() as pool:
+        assert all(pool.map(start, [0.05, 0.1]))
+    assert "XDG_RUNTIME_DIR" not in os.environ
 
 
 def test_a_runtime_that_does_not_use_it_loads_neither_wgpu_nor_the_kernels():
