@@ -28,9 +28,8 @@ def assign_rooms(lives: Sequence[Life]) -> list[int]:
     first_choice = {number: _take_first_free(busy, life) for number, life in by_size}
     rooms = {number: room for number, room in first_choice.items() if room is not None}
     count = len(busy)
-    taken: list[
-        tuple[int, float, int]
-    ] = []  # a heap of: the step at which a room is left, its size, its number
+    # A heap of: the step at which a room is left, its size, its number.
+    taken: list[tuple[int, float, int]] = []
     free: list[tuple[float, int]] = []  # sizes and numbers, in order
     for life, number in sorted((life, number) for number, life in by_size if number not in rooms):
         while taken and taken[0][0] <= life.start:
