@@ -1,3 +1,4 @@
+import ml_dtypes
 import numpy as np
 import pytest
 
@@ -70,12 +71,17 @@ def test_a_negative_offset_puts_the_first_bin_on_onnx_runtimes_side_of_the_axis(
 
 @pytest.mark.parametrize(
     ("kind", "level"),
-    [("float16", np.float16(-1)), ("float", np.float32(-1e-30)), ("double", np.float64(-1))],
+    [
+        ("float16", np.float16(-1)),
+        ("bfloat16", ml_dtypes.bfloat16(-1)),
+        ("float", np.float32(-1e-30)),
+        ("double", np.float64(-1)),
+    ],
 )
 def test_a_negative_first_bin_lies_just_above_the_axis_in_every_type(kind, level):
     source = text_model(f"g ({kind}[1, 6, 1] x) => (y) {{ y = DFT(x) }}")
     real, imaginary = tensorbus.load(source).run({"x": np.full((1, 6, 1), level)})["y"][0, 0]
-    assert real / level == pytest.approx(6)
+    assert float(real / level) == pytest.approx(6)
     assert 0 < imaginary < np.spacing(-real)
 
 
